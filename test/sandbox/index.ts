@@ -1,0 +1,166 @@
+import { readdir, readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { ApiServer, type ApiServerOptions, issuerOf } from './api-server.ts';
+import { type Clouds, startClouds } from './clouds/index.ts';
+import { startControllerManager } from './controller-manager.ts';
+import { type Etcd, startEtcd } from './etcd.ts';
+import { Cli, type CliOptions, installOperatorAccount, Operator } from './operator.ts';
+import { repoPath } from './paths.ts';
+import { reservePort } from './ports.ts';
+import { type Child, type Env, run, type RunOptions, type RunResult, tempDir } from './process.ts';
+import { type Tool, tool } from './tools.ts';
+
+export type { Json } from './admin-client.ts';
+export type { ApiServer } from './api-server.ts';
+export { eventually } from './eventually.ts';
+export { type Operator, operatorUser } from './operator.ts';
+
+type ServerOptions = Pick<ApiServerOptions, 'flags' | 'names' | 'auditReads'>;
+
+// A workload is only probed and read, so it goes without what makes a server fast or fair under load.
+const workloadFlags = ['--watch-cache=false', '--enable-priority-and-fairness=false'];
+
+export interface SandboxOptions {
+  hub?: ServerOptions;
+  /** False leaves deploy/crds out of the hub. */
+  crds?: boolean;
+  /** Without it, the hub collects no garbage and a deleted namespace stays Terminating. */
+  controllerManager?: boolean;
+}
+
+export interface OperatorOptions extends CliOptions {
+  args?: string[];
+  /** The path of a kubeconfig to use instead of the shipped ServiceAccount's. */
+  kubeconfig?: string;
+  /** False returns without waiting for /readyz. */
+  wait?: boolean;
+}
+
+/** A real hub, emulated clouds, and whatever a test starts beside them. */
+export class Sandbox {
+  readonly hub: ApiServer;
+  readonly clouds: Clouds;
+  /** For scratch files. */
+  readonly dir: string;
+  /** What points a program at the emulated clouds. */
+  readonly env: Env;
+  readonly #etcd: Etcd;
+  readonly #children: Child[] = [];
+  readonly #workloads: Promise<ApiServer>[] = [];
+  #operatorKubeconfig: Promise<string> | undefined;
+  #serial = 0;
+
+  private constructor(parts: { hub: ApiServer; clouds: Clouds; etcd: Etcd; dir: string; env: Env }) {
+    this.hub = parts.hub;
+    this.clouds = parts.clouds;
+    this.dir = parts.dir;
+    this.env = parts.env;
+    this.#etcd = parts.etcd;
+  }
+
+  static async start(options: SandboxOptions): Promise<Sandbox> {
+    const etcd = await startEtcd();
+    // The hub needs the proxy's address, and the clouds need the hub's keys only once a token is shown to them.
+    const hubIssuer = { issuer: issuerOf('hub'), publicKeys: () => hub.publicKeys() };
+    const clouds = await startClouds({ hubIssuer });
+    const dir = tempDir();
+    const caFile = join(dir, 'clouds-ca.pem');
+    await writeFile(caFile, clouds.ca);
+    const env = {
+      HTTPS_PROXY: clouds.proxyUrl,
+      NO_PROXY: '127.0.0.1,localhost',
+      NODE_EXTRA_CA_CERTS: caFile,
+      SSL_CERT_FILE: caFile,
+      AWS_CA_BUNDLE: caFile,
+    };
+    const hub: ApiServer = await ApiServer.start({ id: 'hub', etcd, env, ...options.hub });
+    const sandbox = new Sandbox({ hub, clouds, etcd, dir, env });
+    if (options.crds ?? true) await sandbox.applyCrds();
+    if (options.controllerManager) sandbox.#children.push(await startControllerManager(hub));
+    return sandbox;
+  }
+
+  async applyCrds(): Promise<void> {
+    const files = (await readdir(repoPath('deploy/crds'))).filter((file) => file.endsWith('.yaml'));
+    await Promise.all(files.map(async (file) => this.hub.apply(await readFile(repoPath('deploy/crds', file), 'utf8'))));
+  }
+
+  /** A real API server that asks the clouds about tokens. It can back any number of emulated clusters. */
+  async startWorkload(name: string, { flags = [], ...options }: ServerOptions = {}): Promise<ApiServer> {
+    const starting = ApiServer.start({
+      id: name,
+      etcd: this.#etcd,
+      env: this.env,
+      tokenWebhook: { url: this.clouds.tokenWebhookUrl(name), ca: this.clouds.ca },
+      flags: [...workloadFlags, ...flags],
+      ...options,
+    });
+    this.#workloads.push(starting);
+    const workload = await starting;
+    await workload.aggregateClusterRoles();
+    return workload;
+  }
+
+  /** Makes a fresh namespace in the hub, and gives its name. */
+  async namespace(prefix = 'test', labels?: Record<string, string>): Promise<string> {
+    const name = `${prefix}-${++this.#serial}`;
+    await this.hub.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name, labels } });
+    return name;
+  }
+
+  /** The path of a kubeconfig for the shipped ServiceAccount, which the first call installs. */
+  operatorKubeconfig(): Promise<string> {
+    return (this.#operatorKubeconfig ??= installOperatorAccount(this.hub));
+  }
+
+  async startOperator({ args = [], kubeconfig, wait = true, ...options }: OperatorOptions = {}): Promise<Operator> {
+    const login = kubeconfig ?? (await this.operatorKubeconfig());
+    const operator = this.#own(new Operator(login, await reservePort(), args, this.#inSandbox(options)));
+    if (wait) await operator.ready();
+    return operator;
+  }
+
+  /** Starts the CLI as the hub's administrator, for a command that keeps running. */
+  startMooring(args: string[], options: CliOptions = {}): Cli {
+    return this.#own(new Cli(args, this.#inSandbox(options, { KUBECONFIG: this.hub.kubeconfig })));
+  }
+
+  /** Runs the CLI to its end, as the hub's administrator. */
+  async mooring(args: string[], options?: CliOptions): Promise<RunResult & { refused: string[] }> {
+    const cli = this.startMooring(args, options);
+    const code = await cli.exited;
+    return { code, stdout: cli.stdout, stderr: cli.stderr, refused: cli.refused() };
+  }
+
+  /** Runs an installed program to its end, pointed at the emulated clouds. */
+  run(name: Tool, args: string[], options: RunOptions = {}): Promise<RunResult> {
+    return run(tool(name), args, this.#inSandbox(options));
+  }
+
+  async kubectlWith(kubeconfigText: string, args: string[], options: RunOptions = {}): Promise<RunResult> {
+    const file = join(this.dir, `${++this.#serial}.kubeconfig`);
+    await writeFile(file, kubeconfigText, { mode: 0o600 });
+    return run(tool('kubectl'), args, this.#inSandbox(options, { KUBECONFIG: file }));
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all(this.#children.map((child) => child.kill()));
+    await Promise.allSettled(this.#workloads.map(async (workload) => (await workload).stop()));
+    await this.hub.stop();
+    await this.#etcd.process.kill();
+    await this.clouds.stop();
+  }
+
+  #own<T extends Child>(child: T): T {
+    this.#children.push(child);
+    return child;
+  }
+
+  #inSandbox<T extends RunOptions>(options: T, defaults?: Env): T {
+    return { ...options, env: { ...this.env, ...defaults, ...options.env } };
+  }
+}
+
+export function startSandbox(options: SandboxOptions = {}): Promise<Sandbox> {
+  return Sandbox.start(options);
+}

@@ -1,0 +1,29 @@
+// Runs `npm ci` unless node_modules matches the lockfile. It must work on Node 20, with no package installed.
+import { spawnSync } from 'node:child_process';
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const root = fileURLToPath(new URL('../..', import.meta.url));
+const packagesIn = (lockfile) => JSON.parse(readFileSync(join(root, lockfile), 'utf8')).packages;
+
+function isUpToDate() {
+  // npm writes this record last, so an interrupted install has none.
+  const record = 'node_modules/.package-lock.json';
+  if (!existsSync(join(root, record))) return false;
+  const installed = packagesIn(record);
+  return Object.entries(packagesIn('package-lock.json')).every(([path, wanted]) => {
+    if (path === '') return true;
+    if (!installed[path]) return wanted.optional === true;
+    return installed[path].version === wanted.version && existsSync(join(root, path));
+  });
+}
+
+if (!isUpToDate()) {
+  console.error('Installing npm packages (npm ci)...');
+  // The caller's `npm run -s` is inherited, and would hide both progress and errors.
+  const flags = ['--include=dev', '--no-audit', '--no-fund', '--loglevel=error', '--progress'];
+  const { status, error } = spawnSync('npm', ['ci', ...flags], { cwd: root, stdio: ['ignore', 2, 2] });
+  if (error) console.error(`Could not run npm: ${error.message}`);
+  process.exitCode = status ?? 1;
+}

@@ -1,0 +1,13 @@
+// Runs before every test file.
+import './guard.mjs';
+
+if (Number.parseInt(process.versions.node) < 22) {
+  throw new Error(
+    `The tests need Node 22 or newer, not ${process.version}. "npm test" brings its own, unless install scripts are off.`,
+  );
+}
+
+// Each test names the proxy that it wants; the developer's own would carry traffic off this machine.
+for (const name of Object.keys(process.env)) {
+  if (/^(https?|all|no|grpc)_proxy$/i.test(name)) delete process.env[name];
+}

@@ -1,0 +1,68 @@
+import { spawn, spawnSync } from 'node:child_process';
+import { createHash } from 'node:crypto';
+import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { mkdir, mkdtemp, rm, symlink } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { repoPath } from './paths.ts';
+
+const toolSets = {
+  kubernetes: {
+    packages: ['kubernetes-server=1.34', 'kubernetes-client=1.34', 'etcd=3.4', 'kubernetes-helm=4'],
+    programs: ['etcd', 'kube-apiserver', 'kube-controller-manager', 'kubectl', 'helm'],
+  },
+  interop: {
+    packages: ['awscli=2', 'moto=5'],
+    programs: ['aws', 'moto_server'],
+  },
+} as const;
+
+type ToolSet = keyof typeof toolSets;
+export type Tool = (typeof toolSets)[ToolSet]['programs'][number];
+
+/** Named after the pins, so that a new pin installs afresh. */
+function location(set: ToolSet): string {
+  const pins = createHash('sha256').update(toolSets[set].packages.join()).digest('hex');
+  return repoPath('.sandbox', `${set}-${pins.slice(0, 8)}`);
+}
+
+/** The path of an installed program. */
+export function tool(name: Tool): string {
+  const set = toolSets.kubernetes.programs.some((program) => program === name) ? 'kubernetes' : 'interop';
+  const path = join(location(set), 'bin', name);
+  if (!existsSync(path)) throw new Error(`${name} is not installed: call installTools('${set}') first.`);
+  return path;
+}
+
+function findInstaller(): string {
+  const installer = ['micromamba', 'mamba', 'conda'].find((name) => spawnSync(name, ['--version']).status === 0);
+  if (installer) return installer;
+  throw new Error(
+    'The sandbox needs micromamba, mamba or conda on the PATH; get micromamba at https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html',
+  );
+}
+
+/**
+ * Installs a set of programs from conda-forge into .sandbox/, unless it is there.
+ * Each attempt fills a folder of its own, and a link made last publishes it (a conda environment cannot be moved).
+ * So an interrupted attempt is never used, and concurrent ones need no lock.
+ */
+export async function installTools(set: ToolSet = 'kubernetes'): Promise<void> {
+  const link = location(set);
+  if (existsSync(link)) return;
+  const installer = findInstaller();
+  const { packages } = toolSets[set];
+  console.error(`Installing ${packages.join(', ')} from conda-forge into .sandbox/ with ${installer}...`);
+
+  await mkdir(repoPath('.sandbox'), { recursive: true });
+  const attempt = await mkdtemp(`${link}.`);
+  try {
+    const args = ['create', '-y', '-p', join(attempt, 'env'), '-c', 'conda-forge', '--override-channels', ...packages];
+    const [code] = await once(spawn(installer, args, { stdio: ['ignore', 2, 2] }), 'exit');
+    if (code !== 0) throw new Error(`${installer} could not install ${packages.join(', ')}; its output is above.`);
+    await symlink(join(basename(attempt), 'env'), link);
+  } catch (error) {
+    await rm(attempt, { recursive: true, force: true });
+    if (!existsSync(link)) throw error;
+  }
+}
