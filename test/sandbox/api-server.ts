@@ -31,9 +31,6 @@ const servingNames = [
   ...Array.from({ length: 9 }, (_, index) => `127.0.0.${index + 1}`),
 ];
 
-// Much of a Go server's start is spent collecting garbage from a heap that only grows.
-const lazyCollector = { GOGC: '400' };
-
 export const issuerOf = (id: string) => `https://${id}.sandbox.test`;
 
 /** A real kube-apiserver with RBAC, on loopback. */
@@ -88,8 +85,7 @@ export class ApiServer extends AdminClient {
   /** Starts it again after `stop`, on the same port and with the same data. */
   async start(): Promise<void> {
     if (this.#process?.running) return;
-    const env = { ...lazyCollector, ...this.#options.env };
-    this.#process = new Child(tool('kube-apiserver'), await this.#flags(), { env });
+    this.#process = new Child(tool('kube-apiserver'), await this.#flags(), { env: this.#options.env });
     await this.#process.waitUntilReady(async () => {
       await this.expectOk('GET', '/readyz');
       await this.expectOk('GET', '/api/v1/namespaces/default');

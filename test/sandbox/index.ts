@@ -36,6 +36,18 @@ export interface OperatorOptions extends CliOptions {
   wait?: boolean;
 }
 
+async function environmentFor(clouds: Clouds, dir: string): Promise<Env> {
+  const caFile = join(dir, 'clouds-ca.pem');
+  await writeFile(caFile, clouds.ca);
+  return {
+    HTTPS_PROXY: clouds.proxyUrl,
+    NO_PROXY: '127.0.0.1,localhost',
+    NODE_EXTRA_CA_CERTS: caFile,
+    SSL_CERT_FILE: caFile,
+    AWS_CA_BUNDLE: caFile,
+  };
+}
+
 /** A real hub, emulated clouds, and whatever a test starts beside them. */
 export class Sandbox {
   readonly hub: ApiServer;
@@ -60,24 +72,23 @@ export class Sandbox {
 
   static async start(options: SandboxOptions): Promise<Sandbox> {
     const etcd = await startEtcd();
-    // The hub needs the proxy's address, and the clouds need the hub's keys only once a token is shown to them.
-    const hubIssuer = { issuer: issuerOf('hub'), publicKeys: () => hub.publicKeys() };
-    const clouds = await startClouds({ hubIssuer });
-    const dir = tempDir();
-    const caFile = join(dir, 'clouds-ca.pem');
-    await writeFile(caFile, clouds.ca);
-    const env = {
-      HTTPS_PROXY: clouds.proxyUrl,
-      NO_PROXY: '127.0.0.1,localhost',
-      NODE_EXTRA_CA_CERTS: caFile,
-      SSL_CERT_FILE: caFile,
-      AWS_CA_BUNDLE: caFile,
-    };
-    const hub: ApiServer = await ApiServer.start({ id: 'hub', etcd, env, ...options.hub });
-    const sandbox = new Sandbox({ hub, clouds, etcd, dir, env });
-    if (options.crds ?? true) await sandbox.applyCrds();
-    if (options.controllerManager) sandbox.#children.push(await startControllerManager(hub));
-    return sandbox;
+    let stopWhatStarted = (): Promise<unknown> => etcd.process.kill();
+    try {
+      // The hub needs the proxy's address, and the clouds need the hub's keys only once a token is shown to them.
+      const clouds = await startClouds({ hubIssuer: { issuer: issuerOf('hub'), publicKeys: () => hub.publicKeys() } });
+      stopWhatStarted = () => Promise.all([etcd.process.kill(), clouds.stop()]);
+      const dir = tempDir();
+      const env = await environmentFor(clouds, dir);
+      const hub: ApiServer = await ApiServer.start({ id: 'hub', etcd, env, ...options.hub });
+      const sandbox = new Sandbox({ hub, clouds, etcd, dir, env });
+      stopWhatStarted = () => sandbox.stop();
+      if (options.crds ?? true) await sandbox.applyCrds();
+      if (options.controllerManager) sandbox.#own(await startControllerManager(hub));
+      return sandbox;
+    } catch (error) {
+      await stopWhatStarted();
+      throw error;
+    }
   }
 
   async applyCrds(): Promise<void> {

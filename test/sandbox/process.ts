@@ -35,7 +35,7 @@ function tellReaper(line: string): void {
   reaper.write(`${line}\n`);
 }
 
-/** A new folder that is removed when this process ends, if not before. */
+/** A new folder that is removed when this process ends. */
 export function tempDir(): string {
   const dir = mkdtempSync(join(tmpdir(), 'mooring-'));
   tellReaper(`+${dir}`);
