@@ -1,0 +1,185 @@
+import { randomBytes, randomInt } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Identity } from '../identity.ts';
+import type { IdentityOptions } from '../types.ts';
+import { Refusal } from '../wire.ts';
+import { randomHex, type World } from '../world.ts';
+import { type AwsEndpoint, defaultRegion, partitionOf } from './partitions.ts';
+import type { Signature } from './sigv4.ts';
+
+export interface AwsIdentityOptions extends IdentityOptions {
+  /** Any region of the identity's partition. */
+  region?: string;
+  /** Makes it a role that this other identity may assume. */
+  via?: AwsIdentity;
+  /** Makes it a role that demands this ExternalId. */
+  externalId?: string;
+  /** Makes it a role even if nobody may assume it, as for Pod Identity. */
+  role?: boolean;
+}
+
+export interface Session {
+  AccessKeyId: string;
+  SecretAccessKey: string;
+  SessionToken: string;
+  Expiration: string;
+}
+
+/** Who signed a request. */
+export interface Caller {
+  identity: AwsIdentity;
+  /** For a role, the `assumed-role` ARN of the session. */
+  arn: string;
+}
+
+export const fifteenMinutes = 15 * 60_000;
+
+/** An IAM user, which has keys, or a role, which has a trust policy. */
+export class AwsIdentity extends Identity {
+  readonly cloud = 'eks';
+  readonly partition: string;
+  readonly isRole: boolean;
+  /** Who may assume the role. */
+  readonly trusted = new Set<AwsIdentity>();
+  externalId: string | undefined;
+  maxSessionSeconds = 3600;
+  /** EKS tokens signed before this time are refused. */
+  tokensRevokedAt = 0;
+  readonly #iam: AwsIam;
+  readonly #via: AwsIdentity | undefined;
+  readonly #keyIds: string[] = [];
+  #secretData: Record<string, string> = {};
+
+  constructor(world: World, iam: AwsIam, options: AwsIdentityOptions) {
+    const { via, role = false } = options;
+    const partition = via?.partition ?? partitionOf(options.region ?? defaultRegion).name;
+    const account = options.account ?? String(randomInt(1e11, 1e12));
+    super(world, `arn:${partition}:iam::${account}:${role ? 'role' : 'user'}/fleet-${randomHex(8)}`, account, options);
+    this.partition = partition;
+    this.isRole = role;
+    this.externalId = options.externalId;
+    this.#iam = iam;
+    this.#via = via;
+    if (via) this.trusted.add(via);
+    if (!role) this.rotateKey();
+  }
+
+  get secretData(): Record<string, string> {
+    return this.#via?.secretData ?? this.#secretData;
+  }
+
+  get specFields(): Record<string, string> {
+    return this.isRole ? { roleArn: this.principal, ...(this.externalId && { externalId: this.externalId }) } : {};
+  }
+
+  /** As in a default access entry, a role's name inside a cluster holds that of its session. */
+  override get username(): string {
+    return this.callerArn('{{SessionName}}');
+  }
+
+  callerArn(sessionName: string): string {
+    return this.isRole
+      ? `${this.principal.replace(/:iam::(\d+):role/, ':sts::$1:assumed-role')}/${sessionName}`
+      : this.principal;
+  }
+
+  rotateKey(): Record<string, string> {
+    if (this.#via) return this.#via.rotateKey();
+    if (this.isRole) throw new Error(`${this.principal} is keyless`);
+    const id = `AKIA${randomHex(16).toUpperCase()}`;
+    const secret = this.world.secrets.add(randomBytes(30).toString('base64'));
+    this.#iam.keys.set(id, { identity: this, secret });
+    this.#keyIds.push(id);
+    return (this.#secretData = { AWS_ACCESS_KEY_ID: id, AWS_SECRET_ACCESS_KEY: secret });
+  }
+
+  revokeKeys(options: { keepNewest?: boolean } = {}): void {
+    this.#via?.revokeKeys(options);
+    for (const id of this.#keyIds.splice(0, this.#keyIds.length - (options.keepNewest ? 1 : 0)))
+      this.#iam.keys.delete(id);
+  }
+
+  /** Waits for the next second, because two tokens signed within one cannot be told apart. */
+  override async revokeTokens(): Promise<void> {
+    const nextSecond = (Math.floor(this.world.now() / 1000) + 1) * 1000;
+    await sleep(nextSecond - this.world.now() + 5);
+    this.tokensRevokedAt = nextSecond;
+    await super.revokeTokens();
+  }
+
+  newSession(name = 'sandbox', seconds?: number): Session {
+    const grant = this.newGrant(name, seconds);
+    return {
+      AccessKeyId: `ASIA${grant.jti}`,
+      SecretAccessKey: this.world.secrets.add(this.world.mac(`ASIA${grant.jti}`)),
+      SessionToken: this.world.secrets.add(this.world.sealOpaque(grant)),
+      Expiration: new Date(grant.exp * 1000).toISOString(),
+    };
+  }
+}
+
+/** EKS and STS give the same refusals different names. */
+const codes = {
+  eks: { key: 'UnrecognizedClientException', signature: 'InvalidSignatureException', expired: 'ExpiredTokenException' },
+  sts: { key: 'InvalidClientTokenId', signature: 'SignatureDoesNotMatch', expired: 'ExpiredToken' },
+};
+
+export class AwsIam {
+  readonly identities = new Map<string, AwsIdentity>();
+  readonly keys = new Map<string, { identity: AwsIdentity; secret: string }>();
+  readonly #world: World;
+
+  constructor(world: World) {
+    this.#world = world;
+  }
+
+  add(options: AwsIdentityOptions): AwsIdentity {
+    const { serviceAccount, externalId, tokenLifeSeconds, region, account } = options;
+    const needsUser = !serviceAccount && !options.role && (externalId ?? tokenLifeSeconds) !== undefined;
+    const via = options.via ?? (needsUser ? this.add({ region, account }) : undefined);
+    const role = options.role === true || (via ?? serviceAccount) !== undefined;
+    const identity = new AwsIdentity(this.#world, this, { ...options, via, role });
+    this.identities.set(identity.principal, identity);
+    return identity;
+  }
+
+  /** Whose key or session a signature names, true or not. */
+  claimant(signature: Signature | undefined): AwsIdentity | undefined {
+    if (signature?.sessionToken === undefined) return this.keys.get(signature?.accessKeyId ?? '')?.identity;
+    return this.identities.get(this.#world.unsealOpaque(signature.sessionToken)?.principal ?? '');
+  }
+
+  authenticate(signature: Signature | undefined, endpoint: AwsEndpoint): Caller {
+    const code = endpoint.service === 'eks' ? codes.eks : codes.sts;
+    if (!signature) throw new Refusal(403, 'MissingAuthenticationToken', 'Missing Authentication Token');
+    if (signature.region !== endpoint.region || signature.service !== endpoint.service) {
+      throw new Refusal(403, code.signature, 'Credential should be scoped to a valid region and the correct service.');
+    }
+
+    const { accessKeyId, sessionToken, signedAt } = signature;
+    const identity = this.claimant(signature);
+    const grant = sessionToken === undefined ? undefined : this.#world.unsealOpaque(sessionToken);
+    const isDead = grant && (accessKeyId !== `ASIA${grant.jti}` || identity?.hasRevoked(grant));
+    if (identity?.partition !== endpoint.partition || isDead) {
+      throw new Refusal(403, code.key, 'The security token included in the request is invalid.');
+    }
+    if (!signature.madeWith(this.keys.get(accessKeyId)?.secret ?? this.#world.mac(accessKeyId))) {
+      throw new Refusal(
+        403,
+        code.signature,
+        'The request signature we calculated does not match the signature you provided.',
+      );
+    }
+    if (!this.#world.byEitherClock((now) => Math.abs(now - signedAt) <= fifteenMinutes)) {
+      throw new Refusal(
+        403,
+        code.signature,
+        `Signature expired: ${new Date(signedAt).toISOString()} is over 15 min. away.`,
+      );
+    }
+    if (grant && this.#world.hasExpired(grant)) {
+      throw new Refusal(403, code.expired, 'The security token included in the request is expired');
+    }
+    return { identity, arn: identity.callerArn(grant?.aud ?? '') };
+  }
+}

@@ -1,0 +1,204 @@
+import { Inventory, page } from '../cluster.ts';
+import type { ClusterOptions, KubernetesUser, Operation, Permission } from '../types.ts';
+import { bearerToken, type Exchange, type Handler, json, Refusal, type Reply, type Request } from '../wire.ts';
+import type { World } from '../world.ts';
+import { AksCluster, type AksSettings } from './cluster.ts';
+import { type AzureIdentity, type AzureIdentityOptions, Entra } from './entra.ts';
+import { type AzureCloud, environments, isArmAudience } from './environments.ts';
+
+const usualCodes: Record<number, string> = {
+  400: 'BadRequest',
+  401: 'InvalidAuthenticationToken',
+  403: 'AuthorizationFailed',
+  404: 'ResourceNotFound',
+  429: 'Throttled',
+  503: 'ServiceUnavailable',
+};
+
+const pathPattern =
+  /^(\/subscriptions\/([^/]+)(?:\/resourcegroups\/([^/]+))?\/providers\/microsoft\.containerservice\/managedclusters(?:\/([^/]+))?)(?:\/(\w+))?$/i;
+
+/** By method, and by what the path ends in. */
+const routes = new Map<string, { operation: Operation; permission: Permission; action: string }>([
+  ['GET list', { operation: 'ListManagedClusters', permission: 'list', action: 'read' }],
+  ['GET cluster', { operation: 'GetManagedCluster', permission: 'get', action: 'read' }],
+  [
+    'POST listclusterusercredential',
+    { operation: 'ListClusterUserCredential', permission: 'credentials', action: 'listClusterUserCredential/action' },
+  ],
+  [
+    'POST listclusteradmincredential',
+    {
+      operation: 'ListClusterAdminCredential',
+      permission: 'adminCredentials',
+      action: 'listClusterAdminCredential/action',
+    },
+  ],
+]);
+
+/** Resource Manager and Entra, in all three Azure clouds. */
+export class Aks {
+  readonly #world: World;
+  readonly #entra: Entra;
+  readonly #clusters = new Inventory<AksCluster>();
+  readonly #subscriptions = new Map<string, { cloud: AzureCloud; groups: Set<string> }>();
+  readonly #hosts = new Map<string, Handler>();
+
+  constructor(world: World) {
+    this.#world = world;
+    this.#entra = new Entra(world, (appId, identity) =>
+      identity.admissions.keys().some((cluster) => cluster instanceof AksCluster && cluster.serverAppId === appId),
+    );
+    for (const cloud of ['AzurePublic', 'AzureChina', 'AzureUSGovernment'] as const) {
+      const { arm, logins } = environments[cloud];
+      this.#hosts.set(
+        arm,
+        world.calls.serve((request) => this.#api(cloud, request)),
+      );
+      for (const host of logins)
+        this.#hosts.set(
+          host,
+          world.calls.serve((request) => this.#entra.login(cloud, request)),
+        );
+    }
+  }
+
+  addIdentity(options: AzureIdentityOptions = {}): AzureIdentity {
+    const identity = this.#entra.add(options);
+    this.#openSubscription(identity.account, identity.azureCloud);
+    return identity;
+  }
+
+  addCluster(options: ClusterOptions<AzureIdentity> & AzureIdentityOptions & Partial<AksSettings>): AksCluster {
+    const { identity = this.addIdentity(options), region = 'westeurope', version = '1.34.1' } = options;
+    const cluster = new AksCluster(this.#world, identity, { ...options, region, version });
+    cluster.setPhase(options.phase ?? 'Running');
+    for (const key of [
+      'resourceGroup',
+      'entra',
+      'disableLocalAccounts',
+      'serverAppId',
+      'fqdn',
+      'privateFqdn',
+    ] as const) {
+      Object.assign(cluster, { [key]: options[key] ?? cluster[key] });
+    }
+    this.#openSubscription(cluster.account, identity.azureCloud).add(cluster.resourceGroup.toLowerCase());
+    return this.#clusters.add(cluster.account, cluster.resource, cluster);
+  }
+
+  authenticate(backendId: string, token: string): KubernetesUser | undefined {
+    const read = this.#entra.read(token);
+    if (!read) return this.#authenticateLocal(backendId, token);
+    const { identity, grant } = read;
+    if (identity.hasRevoked(grant) || this.#world.hasExpired(grant)) return undefined;
+    const accepts = (cluster: AksCluster) =>
+      cluster.entra && cluster.tokenAudience === grant.aud && cluster.identity.tenantId === identity.tenantId;
+    return identity.admissionsAt(backendId).find(([cluster]) => cluster instanceof AksCluster && accepts(cluster))?.[1];
+  }
+
+  handlerFor(host: string): Handler | undefined {
+    return this.#hosts.get(host);
+  }
+
+  #authenticateLocal(backendId: string, token: string): KubernetesUser | undefined {
+    const resource = Buffer.from(token, 'hex').toString();
+    const cluster = this.#clusters.get(resource.split('/')[2] ?? '', resource);
+    const isGood = cluster?.backend.id === backendId && cluster.localToken === token;
+    return isGood ? { username: 'masterclient', groups: ['system:masters'] } : undefined;
+  }
+
+  /** Gives the names of its resource groups. */
+  #openSubscription(id: string, cloud: AzureCloud): Set<string> {
+    const subscription = this.#subscriptions.get(id) ?? { cloud, groups: new Set() };
+    this.#subscriptions.set(id, subscription);
+    return subscription.groups;
+  }
+
+  #caller(cloud: AzureCloud, token: string): AzureIdentity {
+    const { identity, grant } = this.#entra.read(token) ?? {};
+    if (!grant || identity?.azureCloud !== cloud || identity.hasRevoked(grant)) {
+      throw new Refusal(401, undefined, 'The access token is invalid.');
+    }
+    if (this.#world.hasExpired(grant))
+      throw new Refusal(401, 'ExpiredAuthenticationToken', 'The access token has expired.');
+    if (!isArmAudience(cloud, grant.aud)) {
+      throw new Refusal(
+        401,
+        'InvalidAuthenticationTokenAudience',
+        `The access token has been obtained for wrong audience or resource '${grant.aud}'.`,
+      );
+    }
+    return identity;
+  }
+
+  #api(cloud: AzureCloud, request: Request): Exchange {
+    const { method, url } = request;
+    const token = bearerToken(request);
+    const [, path = '', subscriptionId = '', group, name, suffix] =
+      pathPattern.exec(decodeURIComponent(url.pathname)) ?? [];
+    const [resource, account] = [path.toLowerCase(), subscriptionId.toLowerCase()];
+    const route = path ? routes.get(`${method} ${suffix?.toLowerCase() ?? (name ? 'cluster' : 'list')}`) : undefined;
+    const cluster = this.#clusters.get(account, resource);
+
+    const answer = async (): Promise<Reply> => {
+      const caller = this.#caller(cloud, token);
+      if (!url.searchParams.has('api-version'))
+        throw new Refusal(400, 'MissingApiVersionParameter', 'The api-version query parameter is required.');
+      if (!route) throw new Refusal(400, undefined, 'Only reads and the credential calls are emulated.');
+      const subscription = this.#subscriptions.get(account);
+      if (subscription?.cloud !== cloud)
+        throw new Refusal(404, 'SubscriptionNotFound', `The subscription '${subscriptionId}' could not be found.`);
+      if (!caller.may(route.permission, account, cluster)) {
+        throw new Refusal(
+          403,
+          undefined,
+          `The client '${caller.principal}' with object id '${caller.objectId}' does not have authorization to perform action 'Microsoft.ContainerService/managedClusters/${route.action}' over scope '${path}' or the scope is invalid.`,
+        );
+      }
+      if (group && !subscription.groups.has(group.toLowerCase())) {
+        throw new Refusal(404, 'ResourceGroupNotFound', `Resource group '${group}' could not be found.`);
+      }
+      if (route.permission === 'list') return this.#list(caller, account, group, url);
+      if (!cluster) {
+        throw new Refusal(
+          404,
+          undefined,
+          `The Resource 'Microsoft.ContainerService/managedClusters/${name}' under resource group '${group}' was not found.`,
+        );
+      }
+      if (route.permission === 'get') return json(cluster.describe());
+      return json(await cluster.credentials(route.permission === 'credentials' ? 'User' : 'Admin', url.searchParams));
+    };
+
+    const principal = this.#entra.read(token)?.identity.principal;
+    return {
+      subject: {
+        cloud: 'aks',
+        operation: route?.operation ?? 'Unsupported',
+        principal,
+        account,
+        region: cluster?.region,
+        cluster: name,
+        resource,
+      },
+      answer,
+      refuse: ({ status, code = usualCodes[status] ?? 'InternalServerError', message }) =>
+        json({ error: { code, message } }, status),
+    };
+  }
+
+  /** Unreadable clusters are dropped without a word, and after paging, so a page can be empty and still have a next. */
+  #list(caller: AzureIdentity, subscription: string, group: string | undefined, url: URL): Reply {
+    const clusters = this.#clusters
+      .list(subscription)
+      .filter((cluster) => !group || cluster.resourceGroup.toLowerCase() === group.toLowerCase());
+    const { items, next } = page(clusters, url.searchParams.get('$skipToken'), caller.pageSize);
+    const nextLink = new URL(url);
+    nextLink.searchParams.set('$skipToken', next ?? '');
+    const value = items
+      .filter((cluster) => caller.may('get', subscription, cluster))
+      .map((cluster) => cluster.describe());
+    return json({ value, nextLink: next && nextLink.href });
+  }
+}

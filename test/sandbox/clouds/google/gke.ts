@@ -1,0 +1,219 @@
+import { Agent } from 'node:https';
+import { Cluster, Inventory } from '../cluster.ts';
+import type { ClusterOptions, KubernetesUser, Phase, Undo } from '../types.ts';
+import {
+  base64,
+  bearerToken,
+  type Exchange,
+  type Handler,
+  Refusal,
+  type Reply,
+  type Request,
+  type Service,
+} from '../wire.ts';
+import { randomHex, type World } from '../world.ts';
+import { readRpc } from './codec.ts';
+import { dnsEndpoint } from './dns-endpoint.ts';
+import { ApiDisabled } from './errors.ts';
+import { emailScope, GoogleIam, type GoogleIdentity, type GoogleIdentityOptions } from './iam.ts';
+import { generateAccessToken, jwtGrant, metadataServer, tokenExchange } from './logins.ts';
+
+const states = new Map<Phase, string>([
+  ['Provisioning', 'PROVISIONING'],
+  ['Running', 'RUNNING'],
+  ['Reconciling', 'RECONCILING'],
+  ['Deleting', 'STOPPING'],
+  ['Warning', 'DEGRADED'],
+  ['Error', 'ERROR'],
+  ['Unknown', 'STATUS_UNSPECIFIED'],
+]);
+
+interface GkeEndpoints {
+  /** True: one that leads to the backend. A string: that `host[:port]`. With both false, IP access is off. */
+  public: boolean | string;
+  private: boolean | string;
+  /** Whether the DNS endpoint, which is always named, allows external traffic. */
+  dns: boolean;
+}
+
+interface GkeClusterOptions extends ClusterOptions<GoogleIdentity>, GoogleIdentityOptions {
+  endpoints?: Partial<GkeEndpoints>;
+}
+
+export class GkeCluster extends Cluster<GoogleIdentity> {
+  readonly cloud = 'gke';
+  readonly phases = [...states.keys()];
+  readonly dnsName = `gke-${randomHex(36)}.${this.region}.gke.goog`;
+  /** A number stands for a status that is newer than the client. */
+  status: string | number = 'RUNNING';
+  endpoints: GkeEndpoints = { public: true, private: true, dns: false };
+  enableK8sTokensViaDns = false;
+
+  get spec() {
+    return { gke: { project: this.account, location: this.region, name: this.name, ...this.identity.specFields } };
+  }
+
+  get discoverySpec() {
+    return { gke: { project: this.account, ...this.identity.specFields } };
+  }
+
+  get resource(): string {
+    return `projects/${this.account}/locations/${this.region}/clusters/${this.name}`;
+  }
+
+  setPhase(phase: Phase): void {
+    this.status = this.enter(states, phase, 'RESOURCE_EXHAUSTED');
+  }
+
+  /** The cluster as GetCluster gives it. An issue's code is its `canonicalCode`. */
+  describe(): object {
+    const { endpoints, enableK8sTokensViaDns } = this;
+    const publicEndpoint = endpoints.public === true ? this.address : endpoints.public || undefined;
+    const privateEndpoint = endpoints.private === true ? this.privateAddress : endpoints.private || undefined;
+    const ipEndpoint = publicEndpoint ?? privateEndpoint;
+    return {
+      name: this.name,
+      id: this.id,
+      location: this.region,
+      selfLink: `https://container.googleapis.com/v1/${this.resource}`,
+      createTime: this.createdAt.toISOString(),
+      status: this.status,
+      conditions: this.issues.map(({ code, message }) => ({ canonicalCode: code, message })),
+      currentMasterVersion: this.version,
+      releaseChannel: { channel: 'REGULAR' },
+      resourceLabels: this.tags,
+      masterAuth: { clusterCaCertificate: base64(this.ca) },
+      endpoint: ipEndpoint ?? this.dnsName,
+      controlPlaneEndpointsConfig: {
+        ipEndpointsConfig: {
+          enabled: !!ipEndpoint,
+          enablePublicEndpoint: !!publicEndpoint,
+          publicEndpoint,
+          privateEndpoint,
+        },
+        dnsEndpointConfig: { endpoint: this.dnsName, allowExternalTraffic: endpoints.dns, enableK8sTokensViaDns },
+      },
+    };
+  }
+}
+
+/** GKE over gRPC and REST, and Google's token services. */
+export class Gke {
+  readonly #world: World;
+  readonly #iam: GoogleIam;
+  readonly #clusters = new Inventory<GkeCluster>();
+  readonly #hosts = new Map<string, Handler>();
+  readonly #disabledProjects = new Set<string>();
+  readonly #missingZones = new Map<string, string[]>();
+  readonly #agent = new Agent({ keepAlive: true });
+
+  constructor(world: World) {
+    const iam = new GoogleIam(world);
+    this.#world = world;
+    this.#iam = iam;
+    const services: Record<string, Service> = {
+      container: (request) => this.#api(request),
+      oauth2: (request) => jwtGrant(world, iam, request),
+      sts: (request) => tokenExchange(world, iam, request),
+      iamcredentials: (request) => generateAccessToken(iam, request),
+    };
+    for (const [name, service] of Object.entries(services))
+      this.#hosts.set(`${name}.googleapis.com`, world.calls.serve(service));
+  }
+
+  addIdentity(options: GoogleIdentityOptions = {}): GoogleIdentity {
+    return this.#iam.add(options);
+  }
+
+  addCluster(options: GkeClusterOptions): GkeCluster {
+    const { identity = this.addIdentity(options), region = 'europe-west1', version = '1.34.1-gke.1000' } = options;
+    const cluster = new GkeCluster(this.#world, identity, { ...options, region, version });
+    cluster.setPhase(options.phase ?? 'Running');
+    Object.assign(cluster.endpoints, options.endpoints);
+    this.#hosts.set(cluster.dnsName, (request) => dnsEndpoint(this.#iam, this.#agent, cluster, request));
+    return this.#clusters.add(cluster.account, `${region}/${cluster.name}`, cluster);
+  }
+
+  /** Refuses callers whose own project this is, wherever the cluster that they ask for lives. */
+  disableApi(project: string): Undo {
+    this.#disabledProjects.add(project);
+    return () => void this.#disabledProjects.delete(project);
+  }
+
+  /** The project's listings leave out the clusters in these locations, and say so. */
+  loseZones(project: string, zones: string[]): Undo {
+    this.#missingZones.set(project, zones);
+    return () => void this.#missingZones.delete(project);
+  }
+
+  /** Starts a metadata server whose default service account is this identity. */
+  async startMetadataServer(identity: GoogleIdentity): Promise<{ env: { GCE_METADATA_HOST: string } }> {
+    return {
+      env: { GCE_METADATA_HOST: await this.#world.servePlain(metadataServer(this.#world, this.#iam, identity)) },
+    };
+  }
+
+  /** A cluster takes access tokens only, and can name a service account only with the e-mail scope. */
+  authenticate(backendId: string, token: string): KubernetesUser | undefined {
+    const caller = this.#iam.readAccessToken(token);
+    if (!caller || !(caller.scopes.includes(emailScope) || caller.identity.workloadIdentityProvider)) return undefined;
+    return caller.identity.admissionsAt(backendId)[0]?.[1];
+  }
+
+  handlerFor(host: string): Handler | undefined {
+    return this.#hosts.get(host);
+  }
+
+  stop(): void {
+    this.#agent.destroy();
+  }
+
+  #api(request: Request): Exchange {
+    const rpc = readRpc(request);
+    const [, project = '', location, name] =
+      /^projects\/([^/]+)\/locations\/([^/]+)(?:\/clusters\/([^/]+))?$/.exec(rpc.path) ?? [];
+
+    const answer = (): Reply => {
+      const caller = this.#iam.authenticate(request);
+      const consumer = request.headers['x-goog-user-project']?.toString() ?? caller.account;
+      if (this.#disabledProjects.has(consumer)) throw new ApiDisabled(consumer);
+      if (rpc.method === 'Unsupported')
+        throw new Refusal(501, undefined, 'Only GetCluster and ListClusters are emulated.');
+      const verb = rpc.method === 'GetCluster' ? 'get' : 'list';
+      if (!project || (verb === 'get') !== (name !== undefined))
+        throw new Refusal(400, undefined, 'Invalid resource name.');
+
+      const cluster = this.#clusters.get(project, `${location}/${name}`);
+      if (!caller.may(verb, project, cluster)) {
+        throw new Refusal(
+          403,
+          undefined,
+          `Required "container.clusters.${verb}" permission(s) for "${name ? rpc.path : `projects/${project}`}".`,
+        );
+      }
+      if (cluster) return rpc.reply('Cluster', cluster.describe());
+      if (name) throw new Refusal(404, undefined, `Not found: ${rpc.path}.`);
+
+      const missingZones = this.#missingZones.get(project) ?? [];
+      const clusters = this.#clusters
+        .list(project)
+        .filter(({ region }) => (location === '-' || location === region) && !missingZones.includes(region));
+      return rpc.reply('ListClustersResponse', { clusters: clusters.map((item) => item.describe()), missingZones });
+    };
+
+    const principal = this.#iam.claimant(bearerToken(request))?.principal;
+    return {
+      subject: {
+        cloud: 'gke',
+        operation: rpc.method,
+        principal,
+        account: project,
+        region: location,
+        cluster: name,
+        resource: rpc.path,
+      },
+      answer,
+      refuse: (refusal) => rpc.refuse(refusal),
+    };
+  }
+}

@@ -1,0 +1,278 @@
+import { randomUUID } from 'node:crypto';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { createServer as createHttpsServer, type Server } from 'node:https';
+import { createServer } from 'node:net';
+import { TLSSocket } from 'node:tls';
+import { Authority } from '../pki.ts';
+import type { Backend, KubernetesUser } from './types.ts';
+import {
+  bearerToken,
+  brokenReplies,
+  json,
+  kubernetesError,
+  Listener,
+  type Reply,
+  type Request,
+  respond,
+} from './wire.ts';
+
+export interface StandInOptions {
+  /** Asked about every token that is not among `tokens`. Pass the `Clouds`. */
+  clouds?: { authenticate(backendId: string, token: string): KubernetesUser | undefined };
+  /** Static tokens, and the username of each. */
+  tokens?: Record<string, string>;
+  /** Signs its certificate, and those of the clients that it accepts. By default all stand-ins share one. */
+  authority?: Authority;
+  version?: string;
+}
+
+/** `anonymous` ignores credentials, as behind a proxy that strips them. `redirectTo` is an origin. */
+export type Behaviour =
+  | 'normal'
+  | 'anonymous'
+  | 'hang'
+  | 'hang-mid-reply'
+  | 'reset'
+  | 'rubbish'
+  | 'html'
+  | 'endless'
+  | { status: number }
+  | { redirectTo: string };
+
+const anonymous: KubernetesUser = { username: 'system:anonymous', groups: ['system:unauthenticated'] };
+const readyChecks = [
+  'ping',
+  'log',
+  'etcd',
+  'etcd-readiness',
+  'informer-sync',
+  'poststarthook/rbac/bootstrap-roles',
+  'shutdown',
+];
+
+// A stand-in costs only a listening socket: all those of one authority hand their connections to one TLS server.
+const byPort = new Map<number, StandIn>();
+const servers = new WeakMap<Authority, Promise<Server>>();
+let sharedAuthority: Promise<Authority> | undefined;
+
+async function createTlsServer(authority: Authority): Promise<Server> {
+  const pair = await authority.issueServer(['127.0.0.1', 'localhost', '*.sandbox.test']);
+  const options = {
+    ...pair,
+    ca: authority.cert,
+    requestCert: true,
+    rejectUnauthorized: false,
+    keepAliveTimeout: 90_000,
+  };
+  return createHttpsServer(options, (request, response) =>
+    byPort.get(request.socket.localPort ?? 0)?.serve(request, response),
+  ).on('secureConnection', (socket) => {
+    const standIn = byPort.get(socket.localPort ?? 0);
+    if (standIn) standIn.handshakes++;
+  });
+}
+
+function tlsServerOf(authority: Authority): Promise<Server> {
+  const server = servers.get(authority) ?? createTlsServer(authority);
+  servers.set(authority, server);
+  return server;
+}
+
+/** Just enough of an API server to be probed, on a port of its own. Public fields may be assigned. */
+export class StandIn implements Backend {
+  readonly id = `stand-in-${randomUUID()}`;
+  /** The UID of `kube-system`. */
+  uid: string = randomUUID();
+  version: string;
+  behaviour: Behaviour = 'normal';
+  /** The `/readyz` checks that fail. */
+  failingChecks: string[] = [];
+  /** Each node's Status column, or 'forbidden'. */
+  nodes: string[] | 'forbidden' = ['Ready', 'Ready', 'Ready'];
+  readonly tokens: Map<string, string>;
+  handshakes = 0;
+  requests = 0;
+  /** How many requests got a 401. */
+  refusals = 0;
+  readonly #requestsByPath = new Map<string, number>();
+  readonly #clouds: StandInOptions['clouds'];
+  readonly #listener: Listener;
+  #authority: Authority;
+  #server: Server;
+
+  private constructor(options: StandInOptions, authority: Authority, server: Server) {
+    this.version = options.version ?? 'v1.34.1';
+    this.tokens = new Map(Object.entries(options.tokens ?? {}));
+    this.#clouds = options.clouds;
+    this.#authority = authority;
+    this.#server = server;
+    this.#listener = new Listener(createServer({ noDelay: true }, (socket) => this.#server.emit('connection', socket)));
+  }
+
+  static async start(options: StandInOptions = {}): Promise<StandIn> {
+    const authority = options.authority ?? (await (sharedAuthority ??= Authority.create('Stand-in clusters')));
+    const standIn = new StandIn(options, authority, await tlsServerOf(authority));
+    await standIn.revive();
+    return standIn;
+  }
+
+  get port(): number {
+    return this.#listener.port;
+  }
+
+  get url(): string {
+    return `https://127.0.0.1:${this.port}`;
+  }
+
+  get authority(): Authority {
+    return this.#authority;
+  }
+
+  get ca(): string {
+    return this.#authority.cert;
+  }
+
+  get openConnections(): number {
+    return this.#listener.openConnections;
+  }
+
+  requestsTo(path: string): number {
+    return this.#requestsByPath.get(path) ?? 0;
+  }
+
+  /** Serves a certificate of another authority, a new one by default, and drops every connection. */
+  async changeCa(authority?: Authority): Promise<void> {
+    const next = authority ?? (await Authority.create(`Stand-in ${randomUUID()}`));
+    this.#server = await tlsServerOf(next);
+    this.#authority = next;
+    this.dropConnections();
+  }
+
+  dropConnections(): void {
+    this.#listener.dropConnections();
+  }
+
+  /** Dies: connections drop, and new ones are refused until `revive`. */
+  stop(): void {
+    this.#listener.close();
+    if (byPort.get(this.port) === this) byPort.delete(this.port);
+  }
+
+  /** Returns on the same port. */
+  async revive(): Promise<void> {
+    await this.#listener.listen();
+    byPort.set(this.port, this);
+  }
+
+  serve(incoming: IncomingMessage, response: ServerResponse): void {
+    // A real API server does not announce its idle timeout, and clients behave differently when told.
+    response.removeHeader('connection');
+    respond((request) => this.#behave(request, incoming), incoming, response);
+  }
+
+  #behave(request: Request, incoming: IncomingMessage): Reply {
+    const { behaviour } = this;
+    const { pathname } = request.url;
+    this.requests++;
+    this.#requestsByPath.set(pathname, this.requestsTo(pathname) + 1);
+    if (typeof behaviour === 'object') {
+      if ('status' in behaviour)
+        return kubernetesError(behaviour.status, 'Unknown', `The server answered ${behaviour.status}`);
+      return { status: 302, headers: { location: behaviour.redirectTo + pathname } };
+    }
+    if (behaviour === 'hang' || behaviour === 'reset') return { status: 0, mishap: behaviour };
+    if (behaviour === 'rubbish' || behaviour === 'html' || behaviour === 'endless') return brokenReplies[behaviour]();
+
+    const user = behaviour === 'anonymous' ? anonymous : this.#authenticate(request, incoming);
+    if (!user) this.refusals++;
+    const reply = user ? this.#answer(request, user) : kubernetesError(401, 'Unauthorized');
+    return behaviour === 'hang-mid-reply' ? { ...reply, mishap: behaviour } : reply;
+  }
+
+  /** As on a real server, a bad credential is refused even where none is needed. */
+  #authenticate(request: Request, { socket }: IncomingMessage): KubernetesUser | undefined {
+    const token = bearerToken(request);
+    const certificate = socket instanceof TLSSocket ? socket.getPeerX509Certificate() : undefined;
+    if (
+      certificate &&
+      socket instanceof TLSSocket &&
+      socket.authorized &&
+      Date.now() < certificate.validToDate.getTime()
+    ) {
+      const values = (key: string) =>
+        [...certificate.subject.matchAll(new RegExp(`^${key}=(.*)$`, 'gm'))].map(([, value = '']) => value);
+      return { username: values('CN').join(), groups: values('O') };
+    }
+    if (!token) return certificate ? undefined : anonymous;
+    const username = this.tokens.get(token);
+    return username === undefined
+      ? this.#clouds?.authenticate(this.id, token)
+      : { username, groups: ['system:masters'] };
+  }
+
+  #answer({ method, url, headers }: Request, user: KubernetesUser): Reply {
+    const route = `${method} ${url.pathname}`;
+    const forbidden = () => kubernetesError(403, 'Forbidden', `forbidden: User "${user.username}" cannot ${route}`);
+    if (route === 'GET /readyz') return this.#readyz(url.searchParams.has('verbose'));
+    if (route === 'GET /version') {
+      const [major, minor] = this.version.slice(1).split('.');
+      return json({ major, minor, gitVersion: this.version, platform: 'linux/amd64' });
+    }
+    if (user === anonymous) return forbidden();
+    if (route === 'POST /apis/authentication.k8s.io/v1/selfsubjectreviews') {
+      const userInfo = { ...user, groups: [...user.groups, 'system:authenticated'] };
+      return json(
+        { kind: 'SelfSubjectReview', apiVersion: 'authentication.k8s.io/v1', metadata: {}, status: { userInfo } },
+        201,
+      );
+    }
+    // There is no RBAC here: the rest is for administrators only.
+    if (!user.groups.includes('system:masters')) return forbidden();
+    if (route === 'GET /api/v1/namespaces/kube-system') {
+      return json({
+        kind: 'Namespace',
+        apiVersion: 'v1',
+        metadata: { name: 'kube-system', uid: this.uid },
+        status: { phase: 'Active' },
+      });
+    }
+    if (route === 'GET /api/v1/nodes') {
+      return this.nodes === 'forbidden' ? forbidden() : listNodes(this.nodes, url.searchParams, headers.accept);
+    }
+    return kubernetesError(404, 'NotFound', 'the server could not find the requested resource');
+  }
+
+  #readyz(verbose: boolean): Reply {
+    const failing = this.failingChecks;
+    const headers = { 'content-type': 'text/plain; charset=utf-8' };
+    if (failing.length === 0 && !verbose) return { status: 200, headers, body: 'ok' };
+    const lines = [...new Set([...readyChecks, ...failing])].map((name) =>
+      failing.includes(name) ? `[-]${name} failed: reason withheld\n` : `[+]${name} ok\n`,
+    );
+    const [status, verdict] = failing.length > 0 ? [500, 'failed'] : [200, 'passed'];
+    return { status, headers, body: `${lines.join('')}readyz check ${verdict}\n` };
+  }
+}
+
+function listNodes(statuses: string[], query: URLSearchParams, accept = ''): Reply {
+  const start = Number(query.get('continue'));
+  const end = start + (Number(query.get('limit')) || statuses.length);
+  const nodes = statuses.slice(start, end).map((status, index) => ({ name: `node-${start + index}`, status }));
+  const metadata = { resourceVersion: '1', continue: end < statuses.length ? String(end) : undefined };
+  if (accept.includes('as=Table')) {
+    const columnDefinitions = ['Name', 'Status'].map((name) => ({
+      name,
+      type: 'string',
+      format: '',
+      description: '',
+      priority: 0,
+    }));
+    const rows = nodes.map(({ name, status }) => ({ cells: [name, status], object: null }));
+    return json({ kind: 'Table', apiVersion: 'meta.k8s.io/v1', metadata, columnDefinitions, rows });
+  }
+  const items = nodes.map(({ name, status }) => ({
+    metadata: { name },
+    status: { conditions: [{ type: 'Ready', status: status.startsWith('Ready') ? 'True' : 'False' }] },
+  }));
+  return json({ kind: 'NodeList', apiVersion: 'v1', metadata, items });
+}
