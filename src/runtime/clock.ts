@@ -1,0 +1,40 @@
+/** The one source of time. Expiry is judged by `now`; timers, backoff and the Lease run on `monotonic`. */
+export interface Clock {
+  /** Wall-clock milliseconds since the epoch. May jump. */
+  now(): number;
+  /** Milliseconds since an arbitrary start. Never jumps. */
+  monotonic(): number;
+  /** Calls back once after `ms`, and returns a function that cancels the call. */
+  after(ms: number, callback: () => void): () => void;
+}
+
+/** Node fires a longer timer at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+export const systemClock: Clock = {
+  now: () => Date.now(),
+  monotonic: () => performance.now(),
+  after(ms, callback) {
+    const timer = setTimeout(callback, Math.min(Math.max(Math.ceil(ms), 0), LONGEST_TIMER_MS));
+    return () => clearTimeout(timer);
+  },
+};
+
+/** Resolves after `ms`, or as soon as `signal` aborts. */
+export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    if (signal?.aborted) return resolve();
+    const finish = (): void => {
+      cancel();
+      signal?.removeEventListener('abort', finish);
+      resolve();
+    };
+    const cancel = clock.after(ms, finish);
+    signal?.addEventListener('abort', finish);
+  });
+}
+
+/** RFC 3339 in whole seconds, as Kubernetes writes a time. */
+export function formatTime(epochMs: number): string {
+  return new Date(epochMs).toISOString().replace(/\.\d+Z$/, 'Z');
+}

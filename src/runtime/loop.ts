@@ -1,0 +1,62 @@
+import { type BackoffPolicy, backoffDelay } from './backoff.ts';
+import type { Clock } from './clock.ts';
+
+interface LoopOptions {
+  clock: Clock;
+  /** One round. Resolves to the wait before the next; `Infinity` waits to be woken. */
+  step: () => Promise<number>;
+  /** Told of a round that threw. The loop then backs off and goes on. */
+  onError: (error: unknown) => void;
+}
+
+const AFTER_ERROR: BackoffPolicy = { firstMs: 500, maxMs: 10_000 };
+
+/** Repeats a step on a schedule that the step itself sets. Rounds never overlap. Idle until first woken. */
+export class Loop {
+  readonly #options: LoopOptions;
+  #cancelTimer: (() => void) | undefined;
+  #running: Promise<void> | undefined;
+  #queued: Promise<void> | undefined;
+  #errors = 0;
+  #stopped = false;
+
+  constructor(options: LoopOptions) {
+    this.#options = options;
+  }
+
+  /** Runs a round now, or right after the one under way. Many wakes make one round. */
+  wake(): void {
+    void this.run();
+  }
+
+  /** Like `wake`, and resolves when a round that began after this call has ended. Never rejects. */
+  run(): Promise<void> {
+    if (this.#stopped) return Promise.resolve();
+    if (this.#queued) return this.#queued;
+    this.#queued = Promise.resolve(this.#running).then(() => {
+      this.#queued = undefined;
+      this.#running = this.#round();
+      return this.#running;
+    });
+    return this.#queued;
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#cancelTimer?.();
+  }
+
+  async #round(): Promise<void> {
+    this.#cancelTimer?.();
+    if (this.#stopped) return;
+    let delay: number;
+    try {
+      delay = await this.#options.step();
+      this.#errors = 0;
+    } catch (error) {
+      if (!this.#stopped) this.#options.onError(error);
+      delay = backoffDelay(AFTER_ERROR, ++this.#errors);
+    }
+    if (!this.#stopped && delay !== Infinity) this.#cancelTimer = this.#options.clock.after(delay, () => this.wake());
+  }
+}
