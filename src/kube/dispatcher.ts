@@ -1,0 +1,61 @@
+import dns from 'node:dns';
+import type { LookupFunction } from 'node:net';
+import { type Dispatcher, Pool, ProxyAgent } from 'undici';
+import { type AddressRanges, hostOf } from '../runtime/addresses.ts';
+import { proxyFromEnvironment } from '../runtime/proxy.ts';
+import type { Access } from './access.ts';
+import { TransportError } from './errors.ts';
+
+/** Under the API server's 90 s, so that we are the side that closes an idle socket. */
+const KEEP_ALIVE_MS = 75_000;
+const CONNECT_TIMEOUT_MS = 10_000;
+
+/**
+ * Opens a pool of kept-alive HTTP/1.1 sockets to one API server. HTTP/2 costs more per cluster, and a
+ * connection of it that goes silent takes every request with it.
+ */
+export function openDispatcher({ endpoint, credential }: Access, denied?: AddressRanges): Dispatcher {
+  const server = new URL(endpoint.server);
+  const tls = {
+    ca: endpoint.ca,
+    ...credential.clientCertificate,
+    servername: endpoint.serverName,
+    rejectUnauthorized: !endpoint.insecure,
+    allowH2: false,
+    maxCachedSessions: 0,
+    timeout: CONNECT_TIMEOUT_MS,
+  };
+  // Every request has a deadline of its own, so undici's timers are off.
+  const pool = { keepAliveTimeout: KEEP_ALIVE_MS, headersTimeout: 0, bodyTimeout: 0, allowH2: false };
+  const guarded = guard(server, denied);
+  const proxyUrl = endpoint.proxyUrl ?? proxyFromEnvironment(server);
+  if (proxyUrl === undefined) return new Pool(server.origin, { ...pool, connect: { ...tls, ...guarded } });
+
+  // The environment's proxy is the administrator's own choice, so only the endpoint's is judged.
+  const proxyTls = { timeout: CONNECT_TIMEOUT_MS, ...(endpoint.proxyUrl && guard(new URL(proxyUrl), denied)) };
+  return new ProxyAgent({
+    ...pool,
+    uri: proxyUrl,
+    requestTls: tls,
+    proxyTls,
+    clientFactory: (origin, options) => new Pool(origin, { ...options, headersTimeout: CONNECT_TIMEOUT_MS }),
+  });
+}
+
+/** Judges an address at once, and a name by the very look-up whose answer is dialled. */
+function guard(url: URL, denied: AddressRanges | undefined): { lookup?: LookupFunction } {
+  if (!denied) return {};
+  if (denied.has(hostOf(url))) throw refusal(hostOf(url));
+  return {
+    lookup: (host, options, callback) =>
+      dns.lookup(host, options, (error, found, family) => {
+        if (error) return callback(error, found, family);
+        const addresses = typeof found === 'string' ? [found] : found.map(({ address }) => address);
+        callback(addresses.some((address) => denied.has(address)) ? refusal(host) : null, found, family);
+      }),
+  };
+}
+
+function refusal(host: string): TransportError {
+  return new TransportError('NotPermitted', `${host} lies in a denied address range`);
+}
