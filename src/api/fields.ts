@@ -1,0 +1,78 @@
+import { z } from 'zod';
+import { DURATION } from './duration.ts';
+
+/** A CEL rule for the API server. Its message names the mend. */
+export interface Rule {
+  rule: string;
+  message: string;
+}
+
+/** Adds CEL rules to those that the schema has. Only the API server runs them. */
+export function withRules<T extends z.ZodType>(schema: T, ...rules: Rule[]): T {
+  const earlier = schema.meta()?.['x-kubernetes-validations'];
+  return schema.meta({ 'x-kubernetes-validations': Array.isArray(earlier) ? earlier.concat(rules) : rules });
+}
+
+/** A string of a given form. The pattern reaches the CRD as a CEL rule, since that can say what is wanted in words. */
+export function text(pattern: RegExp, maxLength: number, message: string): z.ZodString {
+  const rule = `self.matches(r'${pattern.source.replaceAll('\\/', '/')}')`;
+  return withRules(z.string().max(maxLength).regex(pattern, message), { rule, message });
+}
+
+export function duration(least: string): z.ZodString {
+  return withRules(z.string().max(32).regex(DURATION), {
+    rule: `self.matches(r'${DURATION.source}') && duration(self) >= duration('${least}') && duration(self) <= duration('8760h')`,
+    message: `must be a duration from ${least} to 8760h, written like 90s, 10m or 1h30m (there is no unit for days)`,
+  });
+}
+
+/** Rules that keep fields of an object as they were first set, present or not. */
+export function immutable(mend: string, ...fields: string[]): Rule[] {
+  return fields.map((field) => ({
+    rule: `self.?${field} == oldSelf.?${field}`,
+    message: `${field} cannot be changed: ${mend}`,
+  }));
+}
+
+export function exactlyOneOf(...fields: string[]): Rule {
+  return {
+    rule: `[${fields.map((field) => `has(self.${field})`).join(', ')}].exists_one(present, present)`,
+    message: `set exactly one of ${fields.join(', ')}`,
+  };
+}
+
+export const dnsLabel = text(
+  /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/,
+  63,
+  'must be lower-case letters, digits and "-", starting and ending with a letter or digit',
+);
+
+export const objectName = text(
+  /^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/,
+  253,
+  'must be the name of an object, without a namespace: lower-case letters, digits, "-" and "."',
+);
+
+export const secretKey = text(/^[-._a-zA-Z0-9]+$/, 253, 'must be a Secret key: letters, digits, "-", "_" and "."');
+
+export function secretRef(keyDescription: string): z.ZodObject<{ name: z.ZodString; key: z.ZodOptional<z.ZodString> }> {
+  return z.object({
+    name: objectName.describe('Name of the Secret.'),
+    key: secretKey.describe(keyDescription).optional(),
+  });
+}
+
+/** Labels or annotations that users add to objects which we write. */
+export function userMetadata(valueLength: number): z.ZodRecord<z.ZodString, z.ZodString> {
+  return withRules(
+    z.record(z.string(), z.string().max(valueLength)).meta({ maxProperties: 64 }),
+    {
+      rule: "self.all(key, !key.startsWith('mooring.dev/'))",
+      message: 'keys under mooring.dev/ are reserved: use a prefix of your own',
+    },
+    {
+      rule: "self.all(key, key.matches(r'^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))",
+      message: 'a key must be an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."',
+    },
+  );
+}
