@@ -1,0 +1,4 @@
+#!/usr/bin/env node
+import { start } from './start.ts';
+
+start(process.argv.slice(2));
