@@ -58,11 +58,11 @@ export function sts(world: World, iam: AwsIam, endpoint: AwsEndpoint, request: R
   const role = named?.isRole && named.partition === endpoint.partition ? named : undefined;
 
   const actions = {
-    GetCallerIdentity() {
+    async GetCallerIdentity() {
       const { identity, arn } = iam.authenticate(signature, endpoint);
       return { Arn: arn, UserId: `AIDA${identity.account}`, Account: identity.account };
     },
-    AssumeRole() {
+    async AssumeRole() {
       const { identity, arn } = iam.authenticate(signature, endpoint);
       if (!role?.trusted.has(identity) || (role.externalId && role.externalId !== parameters.get('ExternalId'))) {
         throw new Refusal(
