@@ -1,0 +1,66 @@
+{{/* What writing outputs into a namespace takes. */}}
+{{- define "mooring.outputRules" -}}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [clusterprofiles]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [clusterprofiles/status]
+  verbs: [update]
+{{- end }}
+
+{{/* What serving a namespace's objects takes. Patch is for finalizers; create, update and delete are a discovery's. */}}
+{{- define "mooring.watchRules" -}}
+- apiGroups: [mooring.dev]
+  resources: [externalclusters]
+  verbs: [get, list, watch, patch, create, update, delete]
+- apiGroups: [mooring.dev]
+  resources: [clusterdiscoveries]
+  verbs: [get, list, watch, patch]
+- apiGroups: [mooring.dev]
+  resources: [externalclusters/status, clusterdiscoveries/status]
+  verbs: [update]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- if .Values.rbac.keyless }}
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  verbs: [create]
+{{- end }}
+{{ include "mooring.outputRules" . }}
+{{- end }}
+
+{{- define "mooring.leaseRules" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
+{{- end }}
+
+{{/* A role and its binding to the operator. Takes rules (a template's name) and what mooring.metadata takes. */}}
+{{- define "mooring.grant" -}}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "mooring.metadata" . }}
+rules:
+  {{- include .rules .root | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "mooring.metadata" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ include "mooring.name" .root }}{{ with .suffix }}-{{ . }}{{ end }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "mooring.serviceAccountName" .root | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
