@@ -1,0 +1,66 @@
+import { setImmediate } from 'node:timers/promises';
+import type { Clock } from '../../src/runtime/clock.ts';
+
+interface Timer {
+  at: number;
+  callback: () => void;
+}
+
+/** A clock in virtual time, which moves only when a test moves it. */
+export class FakeClock implements Clock {
+  readonly #timers = new Set<Timer>();
+  #elapsed = 0;
+  #wallAtStart: number;
+
+  constructor(now = Date.now()) {
+    this.#wallAtStart = now;
+  }
+
+  /** Timers that have neither fired nor been cancelled. */
+  get pending(): number {
+    return this.#timers.size;
+  }
+
+  now(): number {
+    return this.#wallAtStart + this.#elapsed;
+  }
+
+  monotonic(): number {
+    return this.#elapsed;
+  }
+
+  after(ms: number, callback: () => void): () => void {
+    const timer = { at: this.#elapsed + Math.max(Math.ceil(ms), 0), callback };
+    this.#timers.add(timer);
+    return () => void this.#timers.delete(timer);
+  }
+
+  /** Lets time pass, firing timers in order. Promises settle after each timer; real I/O is not waited for. */
+  async advance(ms: number): Promise<void> {
+    const end = this.#elapsed + ms;
+    await setImmediate();
+    for (let timer = this.#nextBy(end); timer; timer = this.#nextBy(end)) {
+      this.#timers.delete(timer);
+      this.#elapsed = Math.max(this.#elapsed, timer.at);
+      timer.callback();
+      await setImmediate();
+    }
+    this.#elapsed = Math.max(this.#elapsed, end);
+  }
+
+  /** Lets time pass as for a frozen process: what fell due fires late, at the next `advance`. */
+  freezeFor(ms: number): void {
+    this.#elapsed += ms;
+  }
+
+  /** Moves the wall clock alone, forwards or backwards. */
+  shiftWallClock(ms: number): void {
+    this.#wallAtStart += ms;
+  }
+
+  #nextBy(end: number): Timer | undefined {
+    let next: Timer | undefined;
+    for (const timer of this.#timers) if (timer.at <= end && (!next || timer.at < next.at)) next = timer;
+    return next;
+  }
+}
