@@ -12,8 +12,6 @@ export abstract class Cluster<I extends Identity = Identity> {
   readonly name: string;
   readonly account: string;
   readonly region: string;
-  /** Assigning another moves the cluster: its address and CA follow, unless they were set by hand. */
-  backend: Backend;
   proxied: boolean;
   version: string;
   tags: Record<string, string>;
@@ -24,6 +22,7 @@ export abstract class Cluster<I extends Identity = Identity> {
   createdAt: Date;
   protected readonly world: World;
   readonly #label = `c-${randomHex(12)}`;
+  #backend: Backend;
   #exists = true;
   #address: string | undefined;
   #ca: string | undefined;
@@ -34,6 +33,7 @@ export abstract class Cluster<I extends Identity = Identity> {
     this.name = options.name ?? `cluster-${randomHex(8)}`;
     this.account = options.account ?? identity.account;
     this.region = options.region;
+    this.#backend = options.backend;
     this.backend = options.backend;
     this.proxied = options.proxied ?? false;
     this.version = options.version;
@@ -60,6 +60,18 @@ export abstract class Cluster<I extends Identity = Identity> {
 
   get secretData(): Record<string, string> {
     return this.identity.secretData;
+  }
+
+  /** Assigning another moves the cluster: its address and CA follow, unless they were set by hand. */
+  get backend(): Backend {
+    return this.#backend;
+  }
+
+  set backend(backend: Backend) {
+    const { residents } = this.world;
+    residents.get(this.#backend.id)?.delete(this);
+    residents.set(backend.id, (residents.get(backend.id) ?? new Set<Cluster>()).add(this));
+    this.#backend = backend;
   }
 
   /** `host[:port]` of its usual endpoint. Assign undefined to follow the backend again. */

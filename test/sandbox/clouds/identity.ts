@@ -91,7 +91,12 @@ export abstract class Identity {
     return grant.generation !== this.#generation;
   }
 
+  /** Looks through the backend's clusters or its own, whichever are fewer, so a large fleet costs no more. */
   admissionsAt(backendId: string): [Cluster, KubernetesUser][] {
-    return [...this.admissions].filter(([cluster]) => cluster.exists && cluster.backend.id === backendId);
+    const shared = this.world.residents.get(backendId)?.intersection(this.admissions) ?? [];
+    return [...shared].flatMap((cluster): [Cluster, KubernetesUser][] => {
+      const user = this.admissions.get(cluster);
+      return user && cluster.exists ? [[cluster, user]] : [];
+    });
   }
 }

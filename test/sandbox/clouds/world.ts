@@ -1,6 +1,7 @@
 import { createHmac, createPublicKey, randomBytes } from 'node:crypto';
 import { createServer } from 'node:http';
 import { Calls, Recent } from './calls.ts';
+import type { Cluster } from './cluster.ts';
 import type { Jwt } from './jwt.ts';
 import type { CloudsOptions, HubIssuer, ServiceAccountName } from './types.ts';
 import { type Handler, Listener, respond, type Service } from './wire.ts';
@@ -34,6 +35,8 @@ export class World {
   readonly secrets = new Recent<string>(10_000);
   /** Names that the proxy tunnels untouched, with the loopback port that each leads to. */
   readonly routes = new Map<string, () => number>();
+  /** The clusters on each backend, by its id. */
+  readonly residents = new Map<string, Set<Cluster>>();
   readonly #hub: HubIssuer | undefined;
   readonly #key = randomBytes(32);
   readonly #listeners: Listener[] = [];

@@ -103,6 +103,9 @@ test("the token webhook answers for its own backend's clusters only", async () =
   const ask = async (id: string) => (await request(clouds.tokenWebhookUrl(id), { method: 'POST', body })).body.json();
   expect(await ask(backend.id)).toMatchObject({ status: { authenticated: true, user: { groups: ['viewers'] } } });
   expect(await ask('another')).toMatchObject({ status: { authenticated: false } });
-  cluster.remove();
+  cluster.backend = { id: 'another', port: backend.port, ca: backend.ca, authority: backend.authority };
   expect(await ask(backend.id)).toMatchObject({ status: { authenticated: false } });
+  expect(await ask('another')).toMatchObject({ status: { authenticated: true } });
+  cluster.remove();
+  expect(await ask('another')).toMatchObject({ status: { authenticated: false } });
 });
