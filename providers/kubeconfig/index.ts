@@ -1,0 +1,89 @@
+import { lookup } from 'node:dns/promises';
+import type { ProviderBlocks } from '../../src/api/provider-blocks.ts';
+import { ProviderError, type Providers, type Target } from '../../src/api/provider.ts';
+import type { Access } from '../../src/kube/access.ts';
+import { credentialLife } from '../../src/kube/credential-life.ts';
+import { KubeconfigError, readKubeconfig, type ReadOptions } from '../../src/kube/kubeconfig-read.ts';
+import { pickKubeconfig } from '../../src/kube/kubeconfig-secret.ts';
+import { hostOf } from '../../src/runtime/addresses.ts';
+import { type Clock, systemClock } from '../../src/runtime/clock.ts';
+import { withDeadline } from '../../src/runtime/deadline.ts';
+
+type Block = ProviderBlocks['kubeconfig'];
+
+const LOOKUP_TIMEOUT_MS = 3000;
+
+/** Any cluster for which a Secret holds a kubeconfig. Keeps nothing: every answer is read from the Secret. */
+export function createKubeconfigProvider(options: {
+  allowInsecureTls: boolean;
+  clock?: Clock;
+}): Providers['kubeconfig'] {
+  const { allowInsecureTls, clock = systemClock } = options;
+
+  async function mainAccess(target: Target<Block>): Promise<Access> {
+    const { secretRef, context, from } = target.block;
+    const access = await readSecret(target, secretRef, { context, allowInsecureTls });
+    if (access) return access;
+    const where = from ? '' : ' in this namespace';
+    const message = `${secretLabel(secretRef.name, from)} does not exist${where}: create it, or correct spec.kubeconfig.secretRef`;
+    throw new ProviderError('SecretNotFound', message);
+  }
+
+  /** `context` names a context of the main kubeconfig, so this one goes by its own default. */
+  async function internalAccess(target: Target<Block>): Promise<Access | undefined> {
+    const { internalSecretRef } = target.block;
+    const access = internalSecretRef && (await readSecret(target, internalSecretRef, { allowInsecureTls }));
+    if (!access) return undefined;
+    const host = hostOf(new URL(access.endpoint.server));
+    try {
+      await withDeadline({ clock, ms: LOOKUP_TIMEOUT_MS, signal: target.signal }, () => lookup(host));
+      return access;
+    } catch {
+      target.signal.throwIfAborted();
+      return undefined;
+    }
+  }
+
+  return {
+    name: 'Kubeconfig',
+    defaultIntervalMs: 5 * 60_000,
+    async describe(target) {
+      return { endpoint: (await mainAccess(target)).endpoint };
+    },
+    async credential(target) {
+      const { endpoint, credential } = await mainAccess(target);
+      const internal = await internalAccess(target);
+      const { secretRef, internalSecretRef, from } = target.block;
+      const inUse = (internal && internalSecretRef) ?? secretRef;
+      return {
+        credential,
+        endpoint,
+        renewable: false,
+        ...credentialLife(credential),
+        ...(internal && { internal }),
+        ifRefused: `put a kubeconfig with a credential that the cluster accepts in ${secretLabel(inUse.name, from)}`,
+      };
+    },
+  };
+}
+
+async function readSecret(
+  { inputs, block }: Target<Block>,
+  ref: Block['secretRef'],
+  options: ReadOptions,
+): Promise<Access | undefined> {
+  const data = await inputs.secret(ref.name, block.from);
+  if (!data) return undefined;
+  let place = secretLabel(ref.name, block.from);
+  try {
+    const { key, text } = pickKubeconfig(data, ref.key);
+    place += `, key ${key}`;
+    return readKubeconfig(text, options);
+  } catch (error) {
+    throw error instanceof KubeconfigError ? new ProviderError('InvalidSecret', `${place}: ${error.message}`) : error;
+  }
+}
+
+function secretLabel(name: string, from: Block['from']): string {
+  return from ? `Secret ${from.namespace}/${name} of cluster ${from.cluster}` : `Secret ${name}`;
+}
