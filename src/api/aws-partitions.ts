@@ -6,7 +6,7 @@ export interface Partition {
 
 const COMMERCIAL: Partition = { name: 'aws', regionPrefix: '', dnsSuffix: 'amazonaws.com' };
 
-const OTHERS: readonly Partition[] = [
+export const OTHER_PARTITIONS: readonly Partition[] = [
   { name: 'aws-cn', regionPrefix: 'cn-', dnsSuffix: 'amazonaws.com.cn' },
   { name: 'aws-us-gov', regionPrefix: 'us-gov-', dnsSuffix: 'amazonaws.com' },
   { name: 'aws-eusc', regionPrefix: 'eusc-', dnsSuffix: 'amazonaws.eu' },
@@ -17,5 +17,5 @@ const OTHERS: readonly Partition[] = [
 ];
 
 export function partitionOf(region: string): Partition {
-  return OTHERS.find(({ regionPrefix }) => region.startsWith(regionPrefix)) ?? COMMERCIAL;
+  return OTHER_PARTITIONS.find(({ regionPrefix }) => region.startsWith(regionPrefix)) ?? COMMERCIAL;
 }

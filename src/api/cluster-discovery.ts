@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { objectMeta, type Resource } from '../kube/resource.ts';
 import { clusterSettings, serviceAccountsNeedHealth, settingsRules } from './external-cluster.ts';
-import { duration, exactlyOneOf, userMetadata, withRules } from './fields.ts';
+import { annotationValue, duration, exactlyOneOf, text, userMetadata, withRules } from './fields.ts';
 import { API_VERSION } from './names.ts';
 import { deletionPolicy } from './output.ts';
 import {
@@ -13,6 +13,7 @@ import {
   gkeAccount,
   keylessRules,
   resourceGroup,
+  roleInPartitionOf,
 } from './provider-blocks.ts';
 import { conditions, observedGeneration } from './status.ts';
 
@@ -27,6 +28,7 @@ const scopes = z.object({
         .meta({ description: 'The regions to search.', 'x-kubernetes-list-type': 'set' }),
     }),
     externalIdNeedsRole,
+    roleInPartitionOf('self.regions'),
   ).describe('Every EKS cluster of an account, in some regions.'),
   aks: aksAccount
     .extend({ resourceGroup: resourceGroup.describe('Search only this resource group.').optional() })
@@ -55,11 +57,17 @@ const selector = z.object({
   matchExpressions: z.array(requirement).max(64).describe('Requirements that must all hold.').optional(),
 });
 
+const labelValue = text(
+  /^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$/,
+  63,
+  'must be letters, digits, "-", "_" and ".", starting and ending with a letter or digit',
+);
+
 const template = z.object({
   metadata: z
     .object({
-      labels: userMetadata(63).describe('Labels of each ExternalCluster.').optional(),
-      annotations: userMetadata(4096).describe('Annotations of each ExternalCluster.').optional(),
+      labels: userMetadata(labelValue).describe('Labels of each ExternalCluster.').optional(),
+      annotations: userMetadata(annotationValue).describe('Annotations of each ExternalCluster.').optional(),
     })
     .describe('Added to each ExternalCluster.')
     .optional(),

@@ -15,7 +15,11 @@ export const clusterSettings = z.object({
       "Which of the cluster's addresses to use; one that it lacks is an error. Auto: GKE's public address, else its DNS name if open, else its private address; AKS's default name. EKS has one name for all.",
     ),
   proxyUrl: withRules(
-    text(/^https?:\/\/[^\s/?#]+\/?$/, 512, 'must be an HTTP or HTTPS proxy, like http://proxy.example.com:3128'),
+    text(
+      /^https?:\/\/[-\w.~%!$&()*+,;=:@[\]]+\/?$/,
+      512,
+      'must be an HTTP or HTTPS proxy, like http://proxy.example.com:3128',
+    ),
     {
       rule: 'isURL(self)',
       message: 'must be a valid URL',
@@ -55,7 +59,8 @@ export const clusterSettings = z.object({
 });
 
 export const serviceAccountsNeedHealth: Rule = {
-  rule: 'self.health.enabled || self.outputs.all(output, !has(output.serviceAccount))',
+  // A template's default, {}, is checked before its own defaults are filled in.
+  rule: 'self.?health.enabled.orValue(true) || self.outputs.all(output, !has(output.serviceAccount))',
   message: 'a serviceAccount output needs the operator to reach the cluster: set health.enabled to true, or remove it',
 };
 

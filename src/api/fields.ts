@@ -5,6 +5,8 @@ import { DURATION } from './duration.ts';
 export interface Rule {
   rule: string;
   message: string;
+  /** CEL for a message that quotes values. */
+  messageExpression?: string;
 }
 
 /** Adds CEL rules to those that the schema has. Only the API server runs them. */
@@ -29,7 +31,8 @@ export function duration(least: string): z.ZodString {
 /** Rules that keep fields of an object as they were first set, present or not. */
 export function immutable(mend: string, ...fields: string[]): Rule[] {
   return fields.map((field) => ({
-    rule: `self.?${field} == oldSelf.?${field}`,
+    // Comparing optionals would be shorter, but the API server cannot bound its cost.
+    rule: `has(self.${field}) ? has(oldSelf.${field}) && self.${field} == oldSelf.${field} : !has(oldSelf.${field})`,
     message: `${field} cannot be changed: ${mend}`,
   }));
 }
@@ -47,8 +50,10 @@ export const dnsLabel = text(
   'must be lower-case letters, digits and "-", starting and ending with a letter or digit',
 );
 
+const SUBDOMAIN = '[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*';
+
 export const objectName = text(
-  /^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/,
+  new RegExp(`^${SUBDOMAIN}$`),
   253,
   'must be the name of an object, without a namespace: lower-case letters, digits, "-" and "."',
 );
@@ -62,16 +67,18 @@ export function secretRef(keyDescription: string): z.ZodObject<{ name: z.ZodStri
   });
 }
 
+export const annotationValue = z.string().max(4096);
+
 /** Labels or annotations that users add to objects which we write. */
-export function userMetadata(valueLength: number): z.ZodRecord<z.ZodString, z.ZodString> {
+export function userMetadata(value: z.ZodString): z.ZodRecord<z.ZodString, z.ZodString> {
   return withRules(
-    z.record(z.string(), z.string().max(valueLength)).meta({ maxProperties: 64 }),
+    z.record(z.string(), value).meta({ maxProperties: 64 }),
     {
       rule: "self.all(key, !key.startsWith('mooring.dev/'))",
       message: 'keys under mooring.dev/ are reserved: use a prefix of your own',
     },
     {
-      rule: "self.all(key, key.matches(r'^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))",
+      rule: `self.all(key, key.matches(r'^(${SUBDOMAIN}/)?[A-Za-z0-9]([-\\w.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)`,
       message: 'a key must be an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."',
     },
   );

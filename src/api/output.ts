@@ -1,9 +1,25 @@
 import { z } from 'zod';
-import { dnsLabel, duration, exactlyOneOf, immutable, objectName, text, userMetadata, withRules } from './fields.ts';
+import {
+  annotationValue,
+  dnsLabel,
+  duration,
+  exactlyOneOf,
+  immutable,
+  objectName,
+  text,
+  userMetadata,
+  withRules,
+} from './fields.ts';
 import { guid, roleArn, tenantId } from './provider-blocks.ts';
 
 const PLACEHOLDER = '[{](name|namespace|cloudName|location|account)[}]';
 const FILLED_IN = '{name}, {namespace}, {cloudName}, {location} and {account} are filled in.';
+
+const labelValue = text(
+  new RegExp(`^([-\\w.]|${PLACEHOLDER})*$`),
+  253,
+  `must be letters, digits, "-", "_" and "."; ${FILLED_IN}`,
+);
 
 const namespaceList = z.array(dnsLabel).min(1).max(64).meta({ 'x-kubernetes-list-type': 'set' });
 
@@ -79,8 +95,8 @@ const output = withRules(
     )
       .describe(`Data key, for Kubeconfig and ClusterProfile. Default: value. ${FILLED_IN}`)
       .optional(),
-    labels: userMetadata(253).describe(`Added to the Secret. In values, ${FILLED_IN}`).optional(),
-    annotations: userMetadata(4096).describe(`Added to the Secret. In values, ${FILLED_IN}`).optional(),
+    labels: userMetadata(labelValue).describe(`Added to the Secret. In values, ${FILLED_IN}`).optional(),
+    annotations: userMetadata(annotationValue).describe(`Added to the Secret. In values, ${FILLED_IN}`).optional(),
     serviceAccount: serviceAccount
       .describe("Give the consumer a ServiceAccount token of the cluster in place of the provider's own credential.")
       .optional(),

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { OTHER_PARTITIONS } from './aws-partitions.ts';
 import { dnsLabel, exactlyOneOf, immutable, objectName, type Rule, secretRef, text, withRules } from './fields.ts';
 
 const NEW_OBJECT = 'it names the cluster, so create another ExternalCluster instead';
@@ -61,8 +62,21 @@ export const externalIdNeedsRole: Rule = {
   message: 'externalId is sent when a role is assumed: set roleArn too, or remove it',
 };
 
+/** For an EKS block; `regions` is CEL for a list of its regions. */
+export function roleInPartitionOf(regions: string): Rule {
+  const choices = OTHER_PARTITIONS.map(({ name, regionPrefix }) => `r.startsWith('${regionPrefix}') ? '${name}' : `);
+  const rolePartition = "self.roleArn.split(':')[1]";
+  const elsewhere = `${regions}.filter(r, ${rolePartition} != (${choices.join('')}'aws'))`;
+  const mend = 'a role works only in its own AWS partition, so change one of them';
+  return {
+    rule: `!has(self.roleArn) || !self.roleArn.startsWith('arn:') || size(${elsewhere}) == 0`,
+    message: `roleArn and the region do not fit: ${mend}`,
+    messageExpression: `'roleArn is in partition %s, and region %s is not: ${mend}'.format([${rolePartition}, ${elsewhere}[0]])`,
+  };
+}
+
 export const resourceGroup = text(
-  /^[^\/\\?#%&<>:*\s]*[^\/\\?#%&<>:*\s.]$/,
+  /^[-\p{L}\p{M}\p{Nd}_().]*[-\p{L}\p{M}\p{Nd}_()]$/u,
   90,
   'must be the name of an Azure resource group, not its id',
 );
@@ -104,6 +118,7 @@ const eks = withRules(
   }),
   ...immutable(NEW_OBJECT, 'region', 'name', 'accountId'),
   externalIdNeedsRole,
+  roleInPartitionOf('[self.region]'),
 );
 
 const aks = withRules(

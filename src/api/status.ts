@@ -6,12 +6,12 @@ export const MAX_MESSAGE_LENGTH = 1024;
 const timestamp = z.string().meta({ format: 'date-time' });
 
 const condition = z.object({
-  type: z.string().max(316),
-  status: z.enum(['True', 'False', 'Unknown']),
-  reason: z.string().max(1024),
-  message: z.string().max(32_768),
-  lastTransitionTime: timestamp,
-  observedGeneration: z.int().optional(),
+  type: z.string().max(316).describe('What the condition is about.'),
+  status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds.'),
+  reason: z.string().max(1024).describe('The cause, as one word for scripts.'),
+  message: z.string().max(32_768).describe('The cause and its mend, for people.'),
+  lastTransitionTime: timestamp.describe('When the status last changed.'),
+  observedGeneration: z.int().describe('The generation of the spec that it describes.').optional(),
 });
 export type Condition = z.infer<typeof condition>;
 

@@ -126,6 +126,18 @@ spec:
                   x-kubernetes-validations:
                     - rule: "!has(self.externalId) || has(self.roleArn)"
                       message: "externalId is sent when a role is assumed: set roleArn too, or remove it"
+                    - rule: "!has(self.roleArn) || !self.roleArn.startsWith('arn:') || size(self.regions.filter(r, self.roleArn.split(':')[1]
+                        != (r.startsWith('cn-') ? 'aws-cn' : r.startsWith('us-gov-') ? 'aws-us-gov' :
+                        r.startsWith('eusc-') ? 'aws-eusc' : r.startsWith('us-iso-') ? 'aws-iso' :
+                        r.startsWith('us-isob-') ? 'aws-iso-b' : r.startsWith('eu-isoe-') ? 'aws-iso-e' :
+                        r.startsWith('us-isof-') ? 'aws-iso-f' : 'aws'))) == 0"
+                      message: "roleArn and the region do not fit: a role works only in its own AWS partition, so change one of them"
+                      messageExpression: "'roleArn is in partition %s, and region %s is not: a role works only in its own AWS partition, so
+                        change one of them'.format([self.roleArn.split(':')[1], self.regions.filter(r,
+                        self.roleArn.split(':')[1] != (r.startsWith('cn-') ? 'aws-cn' : r.startsWith('us-gov-') ?
+                        'aws-us-gov' : r.startsWith('eusc-') ? 'aws-eusc' : r.startsWith('us-iso-') ? 'aws-iso' :
+                        r.startsWith('us-isob-') ? 'aws-iso-b' : r.startsWith('eu-isoe-') ? 'aws-iso-e' :
+                        r.startsWith('us-isof-') ? 'aws-iso-f' : 'aws'))[0]])"
                   description: Every EKS cluster of an account, in some regions.
                 aks:
                   type: object
@@ -168,7 +180,7 @@ spec:
                       type: string
                       maxLength: 90
                       x-kubernetes-validations:
-                        - rule: self.matches(r'^[^/\\?#%&<>:*\s]*[^/\\?#%&<>:*\s.]$')
+                        - rule: self.matches(r'^[-\p{L}\p{M}\p{Nd}_().]*[-\p{L}\p{M}\p{Nd}_()]$')
                           message: must be the name of an Azure resource group, not its id
                       description: Search only this resource group.
                   required:
@@ -276,11 +288,16 @@ spec:
                           additionalProperties:
                             type: string
                             maxLength: 63
+                            x-kubernetes-validations:
+                              - rule: self.matches(r'^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$')
+                                message: must be letters, digits, "-", "_" and ".", starting and ending with a letter or digit
                           maxProperties: 64
                           x-kubernetes-validations:
                             - rule: self.all(key, !key.startsWith('mooring.dev/'))
                               message: "keys under mooring.dev/ are reserved: use a prefix of your own"
-                            - rule: self.all(key, key.matches(r'^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                            - rule: self.all(key,
+                                key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$')
+                                && key.indexOf('/') <= 253)
                               message: a key must be an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."
                           description: Labels of each ExternalCluster.
                         annotations:
@@ -292,7 +309,9 @@ spec:
                           x-kubernetes-validations:
                             - rule: self.all(key, !key.startsWith('mooring.dev/'))
                               message: "keys under mooring.dev/ are reserved: use a prefix of your own"
-                            - rule: self.all(key, key.matches(r'^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                            - rule: self.all(key,
+                                key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$')
+                                && key.indexOf('/') <= 253)
                               message: a key must be an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."
                           description: Annotations of each ExternalCluster.
                       description: Added to each ExternalCluster.
@@ -316,7 +335,7 @@ spec:
                           type: string
                           maxLength: 512
                           x-kubernetes-validations:
-                            - rule: self.matches(r'^https?://[^\s/?#]+/?$')
+                            - rule: self.matches(r'^https?://[-\w.~%!$&()*+,;=:@[\]]+/?$')
                               message: must be an HTTP or HTTPS proxy, like http://proxy.example.com:3128
                             - rule: isURL(self)
                               message: must be a valid URL
@@ -414,11 +433,17 @@ spec:
                                 additionalProperties:
                                   type: string
                                   maxLength: 253
+                                  x-kubernetes-validations:
+                                    - rule: self.matches(r'^([-\w.]|[{](name|namespace|cloudName|location|account)[}])*$')
+                                      message: must be letters, digits, "-", "_" and "."; {name}, {namespace}, {cloudName}, {location} and {account} are
+                                        filled in.
                                 maxProperties: 64
                                 x-kubernetes-validations:
                                   - rule: self.all(key, !key.startsWith('mooring.dev/'))
                                     message: "keys under mooring.dev/ are reserved: use a prefix of your own"
-                                  - rule: self.all(key, key.matches(r'^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                                  - rule: self.all(key,
+                                      key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$')
+                                      && key.indexOf('/') <= 253)
                                     message: a key must be an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."
                                 description: Added to the Secret. In values, {name}, {namespace}, {cloudName}, {location} and {account} are filled in.
                               annotations:
@@ -430,7 +455,9 @@ spec:
                                 x-kubernetes-validations:
                                   - rule: self.all(key, !key.startsWith('mooring.dev/'))
                                     message: "keys under mooring.dev/ are reserved: use a prefix of your own"
-                                  - rule: self.all(key, key.matches(r'^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                                  - rule: self.all(key,
+                                      key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$')
+                                      && key.indexOf('/') <= 253)
                                     message: a key must be an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."
                                 description: Added to the Secret. In values, {name}, {namespace}, {cloudName}, {location} and {account} are filled in.
                               serviceAccount:
@@ -559,7 +586,7 @@ spec:
                             required:
                               - name
                             x-kubernetes-validations:
-                              - rule: self.?format == oldSelf.?format
+                              - rule: "has(self.format) ? has(oldSelf.format) && self.format == oldSelf.format : !has(oldSelf.format)"
                                 message: "format cannot be changed: add an output under another name instead"
                               - rule: "!has(self.exec) || !has(self.serviceAccount)"
                                 message: "exec and serviceAccount exclude each other: keep one"
@@ -581,7 +608,7 @@ spec:
                               - rule: self.matches(r'^([-\w./]+[*]?|[*])$')
                                 message: must be a label key, or the start of one followed by *
                       x-kubernetes-validations:
-                        - rule: self.health.enabled || self.outputs.all(output, !has(output.serviceAccount))
+                        - rule: self.?health.enabled.orValue(true) || self.outputs.all(output, !has(output.serviceAccount))
                           message: "a serviceAccount output needs the operator to reach the cluster: set health.enabled to true, or remove it"
                 interval:
                   type: string
@@ -661,23 +688,29 @@ spec:
                       type:
                         type: string
                         maxLength: 316
+                        description: What the condition is about.
                       status:
                         type: string
                         enum:
                           - "True"
                           - "False"
                           - Unknown
+                        description: Whether it holds.
                       reason:
                         type: string
                         maxLength: 1024
+                        description: The cause, as one word for scripts.
                       message:
                         type: string
                         maxLength: 32768
+                        description: The cause and its mend, for people.
                       lastTransitionTime:
                         type: string
                         format: date-time
+                        description: When the status last changed.
                       observedGeneration:
                         type: integer
+                        description: The generation of the spec that it describes.
                         format: int64
                     required:
                       - type

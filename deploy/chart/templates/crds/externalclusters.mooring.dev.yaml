@@ -110,11 +110,11 @@ spec:
                     - location
                     - name
                   x-kubernetes-validations:
-                    - rule: self.?project == oldSelf.?project
+                    - rule: "has(self.project) ? has(oldSelf.project) && self.project == oldSelf.project : !has(oldSelf.project)"
                       message: "project cannot be changed: it names the cluster, so create another ExternalCluster instead"
-                    - rule: self.?location == oldSelf.?location
+                    - rule: "has(self.location) ? has(oldSelf.location) && self.location == oldSelf.location : !has(oldSelf.location)"
                       message: "location cannot be changed: it names the cluster, so create another ExternalCluster instead"
-                    - rule: self.?name == oldSelf.?name
+                    - rule: "has(self.name) ? has(oldSelf.name) && self.name == oldSelf.name : !has(oldSelf.name)"
                       message: "name cannot be changed: it names the cluster, so create another ExternalCluster instead"
                   description: A Google Kubernetes Engine cluster.
                 eks:
@@ -160,14 +160,26 @@ spec:
                     - region
                     - name
                   x-kubernetes-validations:
-                    - rule: self.?region == oldSelf.?region
+                    - rule: "has(self.region) ? has(oldSelf.region) && self.region == oldSelf.region : !has(oldSelf.region)"
                       message: "region cannot be changed: it names the cluster, so create another ExternalCluster instead"
-                    - rule: self.?name == oldSelf.?name
+                    - rule: "has(self.name) ? has(oldSelf.name) && self.name == oldSelf.name : !has(oldSelf.name)"
                       message: "name cannot be changed: it names the cluster, so create another ExternalCluster instead"
-                    - rule: self.?accountId == oldSelf.?accountId
+                    - rule: "has(self.accountId) ? has(oldSelf.accountId) && self.accountId == oldSelf.accountId : !has(oldSelf.accountId)"
                       message: "accountId cannot be changed: it names the cluster, so create another ExternalCluster instead"
                     - rule: "!has(self.externalId) || has(self.roleArn)"
                       message: "externalId is sent when a role is assumed: set roleArn too, or remove it"
+                    - rule: "!has(self.roleArn) || !self.roleArn.startsWith('arn:') || size([self.region].filter(r, self.roleArn.split(':')[1]
+                        != (r.startsWith('cn-') ? 'aws-cn' : r.startsWith('us-gov-') ? 'aws-us-gov' :
+                        r.startsWith('eusc-') ? 'aws-eusc' : r.startsWith('us-iso-') ? 'aws-iso' :
+                        r.startsWith('us-isob-') ? 'aws-iso-b' : r.startsWith('eu-isoe-') ? 'aws-iso-e' :
+                        r.startsWith('us-isof-') ? 'aws-iso-f' : 'aws'))) == 0"
+                      message: "roleArn and the region do not fit: a role works only in its own AWS partition, so change one of them"
+                      messageExpression: "'roleArn is in partition %s, and region %s is not: a role works only in its own AWS partition, so
+                        change one of them'.format([self.roleArn.split(':')[1], [self.region].filter(r,
+                        self.roleArn.split(':')[1] != (r.startsWith('cn-') ? 'aws-cn' : r.startsWith('us-gov-') ?
+                        'aws-us-gov' : r.startsWith('eusc-') ? 'aws-eusc' : r.startsWith('us-iso-') ? 'aws-iso' :
+                        r.startsWith('us-isob-') ? 'aws-iso-b' : r.startsWith('eu-isoe-') ? 'aws-iso-e' :
+                        r.startsWith('us-isof-') ? 'aws-iso-f' : 'aws'))[0]])"
                   description: An Amazon EKS cluster.
                 aks:
                   type: object
@@ -210,7 +222,7 @@ spec:
                       type: string
                       maxLength: 90
                       x-kubernetes-validations:
-                        - rule: self.matches(r'^[^/\\?#%&<>:*\s]*[^/\\?#%&<>:*\s.]$')
+                        - rule: self.matches(r'^[-\p{L}\p{M}\p{Nd}_().]*[-\p{L}\p{M}\p{Nd}_()]$')
                           message: must be the name of an Azure resource group, not its id
                       description: The cluster's resource group.
                     name:
@@ -225,13 +237,15 @@ spec:
                     - resourceGroup
                     - name
                   x-kubernetes-validations:
-                    - rule: self.?subscriptionId == oldSelf.?subscriptionId
+                    - rule: "has(self.subscriptionId) ? has(oldSelf.subscriptionId) && self.subscriptionId == oldSelf.subscriptionId :
+                        !has(oldSelf.subscriptionId)"
                       message: "subscriptionId cannot be changed: it names the cluster, so create another ExternalCluster instead"
-                    - rule: self.?resourceGroup == oldSelf.?resourceGroup
+                    - rule: "has(self.resourceGroup) ? has(oldSelf.resourceGroup) && self.resourceGroup == oldSelf.resourceGroup :
+                        !has(oldSelf.resourceGroup)"
                       message: "resourceGroup cannot be changed: it names the cluster, so create another ExternalCluster instead"
-                    - rule: self.?name == oldSelf.?name
+                    - rule: "has(self.name) ? has(oldSelf.name) && self.name == oldSelf.name : !has(oldSelf.name)"
                       message: "name cannot be changed: it names the cluster, so create another ExternalCluster instead"
-                    - rule: self.?cloud == oldSelf.?cloud
+                    - rule: "has(self.cloud) ? has(oldSelf.cloud) && self.cloud == oldSelf.cloud : !has(oldSelf.cloud)"
                       message: "cloud cannot be changed: it names the cluster, so create another ExternalCluster instead"
                   description: An Azure Kubernetes Service cluster.
                 kubeconfig:
@@ -368,7 +382,7 @@ spec:
                   type: string
                   maxLength: 512
                   x-kubernetes-validations:
-                    - rule: self.matches(r'^https?://[^\s/?#]+/?$')
+                    - rule: self.matches(r'^https?://[-\w.~%!$&()*+,;=:@[\]]+/?$')
                       message: must be an HTTP or HTTPS proxy, like http://proxy.example.com:3128
                     - rule: isURL(self)
                       message: must be a valid URL
@@ -466,11 +480,17 @@ spec:
                         additionalProperties:
                           type: string
                           maxLength: 253
+                          x-kubernetes-validations:
+                            - rule: self.matches(r'^([-\w.]|[{](name|namespace|cloudName|location|account)[}])*$')
+                              message: must be letters, digits, "-", "_" and "."; {name}, {namespace}, {cloudName}, {location} and {account} are
+                                filled in.
                         maxProperties: 64
                         x-kubernetes-validations:
                           - rule: self.all(key, !key.startsWith('mooring.dev/'))
                             message: "keys under mooring.dev/ are reserved: use a prefix of your own"
-                          - rule: self.all(key, key.matches(r'^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                          - rule: self.all(key,
+                              key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$')
+                              && key.indexOf('/') <= 253)
                             message: a key must be an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."
                         description: Added to the Secret. In values, {name}, {namespace}, {cloudName}, {location} and {account} are filled in.
                       annotations:
@@ -482,7 +502,9 @@ spec:
                         x-kubernetes-validations:
                           - rule: self.all(key, !key.startsWith('mooring.dev/'))
                             message: "keys under mooring.dev/ are reserved: use a prefix of your own"
-                          - rule: self.all(key, key.matches(r'^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                          - rule: self.all(key,
+                              key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$')
+                              && key.indexOf('/') <= 253)
                             message: a key must be an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."
                         description: Added to the Secret. In values, {name}, {namespace}, {cloudName}, {location} and {account} are filled in.
                       serviceAccount:
@@ -611,7 +633,7 @@ spec:
                     required:
                       - name
                     x-kubernetes-validations:
-                      - rule: self.?format == oldSelf.?format
+                      - rule: "has(self.format) ? has(oldSelf.format) && self.format == oldSelf.format : !has(oldSelf.format)"
                         message: "format cannot be changed: add an output under another name instead"
                       - rule: "!has(self.exec) || !has(self.serviceAccount)"
                         message: "exec and serviceAccount exclude each other: keep one"
@@ -647,7 +669,7 @@ spec:
                   message: "a kubeconfig names its own server: remove endpoint"
                 - rule: "!has(self.kubeconfig) || self.outputs.all(output, !has(output.exec))"
                   message: "exec signs in to a cloud: for a kubeconfig cluster remove it, or use serviceAccount"
-                - rule: self.health.enabled || self.outputs.all(output, !has(output.serviceAccount))
+                - rule: self.?health.enabled.orValue(true) || self.outputs.all(output, !has(output.serviceAccount))
                   message: "a serviceAccount output needs the operator to reach the cluster: set health.enabled to true, or remove it"
                 - rule: self.endpoint != 'DNS' || has(self.gke)
                   message: "only GKE has a DNS endpoint: use Auto, Public or Private"
@@ -771,23 +793,29 @@ spec:
                       type:
                         type: string
                         maxLength: 316
+                        description: What the condition is about.
                       status:
                         type: string
                         enum:
                           - "True"
                           - "False"
                           - Unknown
+                        description: Whether it holds.
                       reason:
                         type: string
                         maxLength: 1024
+                        description: The cause, as one word for scripts.
                       message:
                         type: string
                         maxLength: 32768
+                        description: The cause and its mend, for people.
                       lastTransitionTime:
                         type: string
                         format: date-time
+                        description: When the status last changed.
                       observedGeneration:
                         type: integer
+                        description: The generation of the spec that it describes.
                         format: int64
                     required:
                       - type
