@@ -29,11 +29,11 @@ port: 8080
 grants:
   # These namespaces get the cloud rights of the operator's pod.
   operatorIdentityNamespaces: []
-  # [{from: fleet, to: argocd}]: "from" may do whatever a Secret in "to" can.
+  # [{from: fleet, to: argocd}]: "from" (or "*", for every namespace) may do whatever a Secret in "to" can.
   allowOutput: []
   # Accept kubeconfigs that do not verify their server.
   allowInsecureTLS: false
-# Addresses that no kubeconfig or proxyUrl may make the operator dial. Empty means the link-local ranges.
+# Addresses that no kubeconfig or proxyUrl may make the operator dial. A list replaces the default, the link-local ranges.
 denyCIDRs: []
 
 # For a hub other than the cluster that the pod runs in. That hub needs the CRDs and the RBAC.
@@ -73,8 +73,8 @@ resources:
 
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
+  runAsUser: 1000
+  runAsGroup: 1000
   seccompProfile:
     type: RuntimeDefault
 securityContext:

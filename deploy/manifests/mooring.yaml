@@ -205,9 +205,9 @@ spec:
       # A Service named mooring-something would set MOORING_* variables, which the operator reads as flags.
       enableServiceLinks: false
       securityContext:
-        runAsGroup: 65532
+        runAsGroup: 1000
         runAsNonRoot: true
-        runAsUser: 65532
+        runAsUser: 1000
         seccompProfile:
           type: RuntimeDefault
       containers:

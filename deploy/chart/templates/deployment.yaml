@@ -18,7 +18,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "mooring.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "mooring.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -62,8 +62,8 @@ spec:
           securityContext:
             {{- toYaml .Values.securityContext | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- $mounts := .Values.volumeMounts }}
-          {{- $volumes := .Values.volumes }}
+          {{- $mounts := .Values.volumeMounts | default list }}
+          {{- $volumes := .Values.volumes | default list }}
           {{- with .Values.kubeconfig.secretName }}
           {{- $mounts = append $mounts (dict "name" "hub" "mountPath" "/etc/mooring/hub" "readOnly" true) }}
           {{- $volumes = append $volumes (dict "name" "hub" "secret" (dict "secretName" .)) }}

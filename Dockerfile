@@ -1,0 +1,22 @@
+FROM node:24-alpine AS build
+WORKDIR /app
+COPY package.json package-lock.json .npmrc ./
+RUN npm ci --ignore-scripts --no-audit --no-fund
+COPY tsconfig.json tsconfig.build.json ./
+COPY providers providers
+COPY src src
+# Types and source maps are most of the SDKs' bytes, and nothing loads them.
+RUN npm run build \
+  && npm prune --omit=dev --ignore-scripts --no-audit --no-fund \
+  && find dist node_modules -type f \( -name '*.ts' -o -name '*.mts' -o -name '*.cts' -o -name '*.map' \) -delete
+
+FROM node:24-alpine
+WORKDIR /app
+COPY LICENSE package.json ./
+COPY --from=build /app/node_modules node_modules
+COPY --from=build /app/dist dist
+# By number, so that the kubelet can tell that it is not root.
+USER 1000:1000
+EXPOSE 8080
+ENTRYPOINT ["node", "/app/dist/src/cli/main.js"]
+CMD ["run"]

@@ -1,0 +1,37 @@
+import { spawnSync } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { mkdir, mkdtemp, readdir, rename, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { repoPath } from '../sandbox/paths.ts';
+import { run } from '../sandbox/process.ts';
+
+const UNPACKED = repoPath('.sandbox/prometheus');
+
+/** Unpacks Debian's package with package lists of its own, which takes no root and changes nothing in the system. */
+async function unpackDebianPackage(): Promise<void> {
+  const cwd = await mkdtemp(`${UNPACKED}.`);
+  const must = async (command: string, ...args: string[]): Promise<void> => {
+    const { code, stderr } = await run(command, args, { cwd, env: process.env });
+    if (code !== 0) throw new Error(`Put prometheus and promtool on the PATH; ${command} could not: ${stderr}`);
+  };
+  try {
+    await mkdir(join(cwd, 'lists/partial'), { recursive: true });
+    const own = ['-o', `Dir::State::Lists=${cwd}/lists`, '-o', `Dir::Cache=${cwd}`];
+    await must('apt-get', ...own, 'update');
+    await must('apt-get', ...own, 'download', 'prometheus');
+    // Newer releases keep promtool in a package of its own. If it is in neither, its first use fails.
+    await run('apt-get', [...own, 'download', 'promtool'], { cwd, env: process.env });
+    for (const file of await readdir(cwd)) if (file.endsWith('.deb')) await must('dpkg-deb', '-x', file, 'root');
+    await rename(join(cwd, 'root/usr/bin'), UNPACKED);
+  } finally {
+    await rm(cwd, { recursive: true, force: true });
+  }
+}
+
+/** The path of the program on the PATH, or else of Debian's: conda-forge has no promtool. */
+export async function prometheusTool(name: 'prometheus' | 'promtool'): Promise<string> {
+  const onPath = spawnSync('sh', ['-c', `command -v ${name}`], { encoding: 'utf8' }).stdout.trim();
+  if (onPath) return onPath;
+  if (!existsSync(UNPACKED)) await unpackDebianPackage();
+  return join(UNPACKED, name);
+}
