@@ -4,6 +4,19 @@ import { dirname, join, relative } from 'node:path';
 import { repoPath } from './paths.ts';
 import { run } from './process.ts';
 
+async function filesIn(dir: string): Promise<string[]> {
+  const entries = await readdir(dir, { recursive: true, withFileTypes: true });
+  return entries.filter((entry) => entry.isFile()).map((file) => relative(dir, join(file.parentPath, file.name)));
+}
+
+/** Goes by the sources, not by one build's output: another build may be newer. */
+async function removeStale(): Promise<void> {
+  for (const file of await filesIn(repoPath('dist'))) {
+    const source = repoPath(file.replace(/\.(d\.ts|js)$/, '.ts'));
+    if (!existsSync(source)) await rm(repoPath('dist', file), { force: true });
+  }
+}
+
 /**
  * Brings dist/ up to date, without checking types. Changed files are renamed in,
  * so that an operator started by another test run never loads half a file.
@@ -14,17 +27,18 @@ export async function build(): Promise<void> {
   try {
     const flags = ['-p', repoPath('tsconfig.build.json'), '--noCheck', '--outDir', staging];
     const tsc = await run(process.execPath, [repoPath('node_modules/typescript/bin/tsc'), ...flags]);
-    const files = (await readdir(staging, { recursive: true, withFileTypes: true })).filter((entry) => entry.isFile());
+    const files = await filesIn(staging);
     if (files.length === 0) throw new Error(`The build wrote nothing:\n${tsc.stdout}${tsc.stderr}`);
     process.stderr.write(tsc.stdout + tsc.stderr);
 
     for (const file of files) {
-      const built = join(file.parentPath, file.name);
-      const target = repoPath('dist', relative(staging, built));
+      const built = join(staging, file);
+      const target = repoPath('dist', file);
       if (existsSync(target) && (await readFile(target)).equals(await readFile(built))) continue;
       await mkdir(dirname(target), { recursive: true });
       await rename(built, target);
     }
+    await removeStale();
   } finally {
     await rm(staging, { recursive: true, force: true });
   }
