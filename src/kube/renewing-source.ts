@@ -12,8 +12,9 @@ export interface Loaded {
 export class RenewingSource implements AccessSource {
   readonly #clock: Clock;
   readonly #load: (previous: Access | undefined) => Promise<Loaded>;
-  #held: { access: Access; until: number } | undefined;
+  #held: (Loaded & { since: number }) | undefined;
   #loading: Promise<Access> | undefined;
+  #invalidated = false;
 
   constructor(clock: Clock, load: (previous: Access | undefined) => Promise<Loaded>) {
     this.#clock = clock;
@@ -21,20 +22,36 @@ export class RenewingSource implements AccessSource {
   }
 
   current(): Access | Promise<Access> {
-    return this.#held && this.#clock.monotonic() < this.#held.until ? this.#held.access : this.#renew();
+    const held = this.#held;
+    return held && this.#clock.monotonic() - held.since < held.keepMs ? held.access : this.#renew();
   }
 
   async refresh(refused: Access): Promise<Access> {
-    return this.#held?.access === refused ? this.#renew() : this.current();
+    if (this.#held?.access === refused) this.shorten(0);
+    return this.current();
+  }
+
+  /** Lets what is held serve for at most `keepMs` from its load. */
+  shorten(keepMs: number): void {
+    if (this.#held) this.#held.keepMs = Math.min(this.#held.keepMs, keepMs);
+  }
+
+  /** From now on, answers only from a load that begins after this call. */
+  invalidate(): void {
+    this.shorten(0);
+    this.#invalidated = true;
   }
 
   #renew(): Promise<Access> {
-    this.#loading ??= this.#load(this.#held?.access)
-      .then(({ access, keepMs }) => {
-        this.#held = { access, until: this.#clock.monotonic() + keepMs };
-        return access;
-      })
-      .finally(() => (this.#loading = undefined));
-    return this.#loading;
+    return (this.#loading ??= this.#loadLatest().finally(() => (this.#loading = undefined)));
+  }
+
+  async #loadLatest(): Promise<Access> {
+    for (;;) {
+      this.#invalidated = false;
+      this.#held = { ...(await this.#load(this.#held?.access)), since: this.#clock.monotonic() };
+      if (!this.#invalidated) return this.#held.access;
+      this.shorten(0);
+    }
   }
 }

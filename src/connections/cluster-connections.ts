@@ -1,0 +1,134 @@
+import { z } from 'zod';
+import type { AccessSource } from '../kube/access.ts';
+import { KubeClient } from '../kube/client.ts';
+import { keyOf } from '../kube/resource.ts';
+import { Transport } from '../kube/transport.ts';
+import { loadUserConfig } from '../kube/user-config.ts';
+import { systemClock } from '../runtime/clock.ts';
+import { USER_AGENT } from '../runtime/version.ts';
+import { type ApiServer, type ClusterConnection, Connection, type Settings } from './connection.ts';
+import { ClusterConnectionError, type ClusterRef } from './errors.ts';
+import { readEtcdIdentity } from './etcd-identity.ts';
+import { type EtcdStatus, readEtcd } from './etcd.ts';
+import type { Machine, MachineFilter, MachinePool, MachinePoolFilter } from './machines.ts';
+import { listMachinePools, listMachines } from './machines.ts';
+import { typedClientConfiguration } from './typed-clients.ts';
+
+export interface ConnectionsOptions {
+  /** The path of the hub's kubeconfig. Default: kubectl's rules, then the pod's ServiceAccount. */
+  kubeconfig?: string;
+  context?: string;
+  userAgent?: string;
+  /** The deadline of each request. Default 30 s. */
+  timeoutMs?: number;
+  /** How long a cluster's kubeconfig serves before its next use reads the Secret again. Default 60 s. */
+  refreshIntervalMs?: number;
+  /** Accept a cluster's kubeconfig that turns off TLS verification. */
+  allowInsecureTls?: boolean;
+  /** Told of failures that have no caller: a broken watch, a failed re-read, a listener's error. Must not throw. */
+  onError?: (error: unknown, cluster: ClusterRef) => void;
+}
+
+/** Where a cluster's Cluster API objects are. Without `from`: in the hub, under the cluster's own namespace and name. */
+export interface Management {
+  /** As in `spec.kubeconfig.from`: another cluster of the same namespace, and a namespace in it. */
+  from?: { cluster: string; namespace: string };
+  /** The name of the `Cluster` object, where it differs. */
+  clusterName?: string;
+}
+
+/** One shared connection for each cluster that has a Secret `<name>-kubeconfig` in the hub. */
+export class ClusterConnections {
+  /** The hub itself, such as for listing its ExternalClusters. */
+  readonly hub: ApiServer;
+  readonly #hubTransport: Transport;
+  readonly #settings: Settings;
+  readonly #connections = new Map<string, Connection>();
+  #closed = false;
+
+  /** Reads the hub's configuration. Nothing is dialled until it is needed. */
+  static async open(options: ConnectionsOptions = {}): Promise<ClusterConnections> {
+    const { source } = await loadUserConfig({ kubeconfig: options.kubeconfig, context: options.context });
+    return new ClusterConnections(source, options);
+  }
+
+  private constructor(source: AccessSource, options: ConnectionsOptions) {
+    const { userAgent = USER_AGENT, timeoutMs, refreshIntervalMs = 60_000, allowInsecureTls = false } = options;
+    const transport = { clock: systemClock, userAgent, timeoutMs };
+    this.#hubTransport = new Transport(transport);
+    const hub = new KubeClient(this.#hubTransport, source);
+    this.#settings = { hub, transport, refreshIntervalMs, allowInsecureTls, onError: options.onError ?? (() => {}) };
+    this.hub = {
+      request: (request) => hub.json(z.unknown(), request),
+      configuration: () => typedClientConfiguration((request) => hub.text(request)),
+    };
+  }
+
+  /** Reads the cluster's Secret if it must, and does not dial the cluster. A failure is not remembered. */
+  get(cluster: ClusterRef): Promise<ClusterConnection> {
+    return this.#get(cluster);
+  }
+
+  /** Has the cluster's Secret read again before its next use. The connection and its subscriptions go on. */
+  invalidate(cluster: ClusterRef): void {
+    this.#connections.get(keyOf(cluster))?.invalidate();
+  }
+
+  /** Closes the cluster's connection for all who hold it, and ends its subscriptions. A later `get` makes a new one. */
+  remove(cluster: ClusterRef): void {
+    this.#connections.get(keyOf(cluster))?.close();
+    this.#connections.delete(keyOf(cluster));
+  }
+
+  /** Removes every cluster and lets go of the hub, so that the process can end. */
+  close(): void {
+    this.#closed = true;
+    for (const { cluster } of this.#connections.values()) this.remove(cluster);
+    this.#hubTransport.close();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  machines(cluster: ClusterRef, options: Management & MachineFilter = {}): Promise<Machine[]> {
+    return this.#inManagement(cluster, options, (client, object) => listMachines(client, object, options));
+  }
+
+  machinePools(cluster: ClusterRef, options: Management & MachinePoolFilter = {}): Promise<MachinePool[]> {
+    return this.#inManagement(cluster, options, (client, object) => listMachinePools(client, object, options));
+  }
+
+  /** The members, leader and alarms of a Cluster API cluster's etcd. */
+  async etcd(cluster: ClusterRef, options: Management = {}): Promise<EtcdStatus> {
+    const workload = await this.#get(cluster);
+    const identity = await this.#inManagement(cluster, options, readEtcdIdentity);
+    return workload.use(() => readEtcd(workload, identity, { signal: workload.signal }));
+  }
+
+  async #get({ namespace, name }: ClusterRef): Promise<Connection> {
+    const cluster = { namespace, name };
+    if (this.#closed) throw new ClusterConnectionError(cluster, new Error('these connections are closed'));
+    const key = keyOf(cluster);
+    const connection = this.#connections.get(key) ?? new Connection(cluster, this.#settings);
+    this.#connections.set(key, connection);
+    try {
+      await connection.source.current();
+      return connection;
+    } catch (error) {
+      // One that was ever handed out stays, with its subscriptions, in case the Secret comes back.
+      if (!connection.kubeconfigHash && this.#connections.get(key) === connection) this.remove(cluster);
+      throw error;
+    }
+  }
+
+  async #inManagement<T>(
+    { namespace, name }: ClusterRef,
+    { from, clusterName = name }: Management,
+    calls: (client: KubeClient, object: ClusterRef) => Promise<T>,
+  ): Promise<T> {
+    if (!from) return calls(this.#settings.hub, { namespace, name: clusterName });
+    const management = await this.#get({ namespace, name: from.cluster });
+    return management.use((client) => calls(client, { namespace: from.namespace, name: clusterName }));
+  }
+}

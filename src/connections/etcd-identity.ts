@@ -1,0 +1,85 @@
+import { createPrivateKey, KeyObject, webcrypto, X509Certificate } from 'node:crypto';
+import type { KubeClient } from '../kube/client.ts';
+import { secrets, textOf } from '../kube/core.ts';
+import { keyOf, type ObjectRef } from '../kube/resource.ts';
+import { type Clock, systemClock } from '../runtime/clock.ts';
+import { EtcdError } from './errors.ts';
+
+/** What TLS with an etcd member takes, as PEM. */
+export interface EtcdIdentity {
+  ca: string;
+  cert: string;
+  key: string;
+}
+
+/** Either way from now, which also covers a member whose clock is a little behind. */
+const CERTIFICATE_LIFE_MS = 5 * 60_000;
+const CURVES: Readonly<Record<string, string>> = { prime256v1: 'P-256', secp384r1: 'P-384', secp521r1: 'P-521' };
+
+/** Reads Cluster API's Secrets. With the CA's key we sign our own certificate; without it we use the API server's. */
+export async function readEtcdIdentity(
+  management: KubeClient,
+  { namespace, name }: Required<ObjectRef>,
+  clock: Clock = systemClock,
+): Promise<EtcdIdentity> {
+  const read = async (suffix: string, purpose: string): Promise<{ label: string; cert: string; key?: string }> => {
+    const ref = { namespace, name: `${name}-${suffix}` };
+    const label = `Secret ${keyOf(ref)}`;
+    const secret = await management.get(secrets, ref);
+    if (!secret) throw new EtcdError(`${label} does not exist: ${purpose}`);
+    const { 'tls.crt': cert, 'tls.key': key } = textOf(secret);
+    if (!cert) throw new EtcdError(`${label} has no tls.crt: ${purpose}`);
+    checkPair(label, cert, key);
+    return { label, cert, key };
+  };
+
+  const ca = await read('etcd', "it must hold etcd's CA, as it does for a cluster made by Cluster API with kubeadm");
+  if (ca.key) return { ca: ca.cert, ...(await signClientCertificate(ca.cert, createPrivateKey(ca.key), clock.now())) };
+  const purpose = `it must hold a client certificate and its key, since ${ca.label} has no tls.key`;
+  const { label, cert, key } = await read('apiserver-etcd-client', purpose);
+  if (!key) throw new EtcdError(`${label} has no tls.key: ${purpose}`);
+  return { ca: ca.cert, cert, key };
+}
+
+function checkPair(label: string, cert: string, key: string | undefined): void {
+  let matches: boolean;
+  try {
+    const certificate = new X509Certificate(cert);
+    matches = !key || certificate.checkPrivateKey(createPrivateKey(key));
+  } catch {
+    throw new EtcdError(
+      `${label} cannot be read: tls.crt must be a PEM certificate, and tls.key an unencrypted PEM key`,
+    );
+  }
+  if (!matches) throw new EtcdError(`${label}: tls.key is not the key of tls.crt: store a matching pair`);
+}
+
+async function signClientCertificate(ca: string, caKey: KeyObject, now: number): Promise<Omit<EtcdIdentity, 'ca'>> {
+  // Loaded late: the first patches the global Reflect, which the second needs.
+  await import('reflect-metadata');
+  const x509 = await import('@peculiar/x509');
+  const algorithm = signingAlgorithm(caKey);
+  const keys = await webcrypto.subtle.generateKey({ name: 'ECDSA', namedCurve: 'P-256' }, true, ['sign', 'verify']);
+  const certificate = await x509.X509CertificateGenerator.create({
+    subject: 'CN=mooring',
+    issuer: new x509.X509Certificate(new X509Certificate(ca).toString()).subjectName,
+    publicKey: keys.publicKey,
+    signingKey: caKey.toCryptoKey(algorithm, false, ['sign']),
+    signingAlgorithm: algorithm,
+    notBefore: new Date(now - CERTIFICATE_LIFE_MS),
+    notAfter: new Date(now + CERTIFICATE_LIFE_MS),
+    extensions: [
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+      new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.clientAuth]),
+    ],
+  });
+  const key = KeyObject.from(keys.privateKey).export({ type: 'pkcs8', format: 'pem' }).toString();
+  return { cert: certificate.toString('pem'), key };
+}
+
+function signingAlgorithm(key: KeyObject): { name: string; hash: string; namedCurve?: string } {
+  if (key.asymmetricKeyType === 'rsa') return { name: 'RSASSA-PKCS1-v1_5', hash: 'SHA-256' };
+  const namedCurve = CURVES[key.asymmetricKeyDetails?.namedCurve ?? ''];
+  if (namedCurve) return { name: 'ECDSA', hash: 'SHA-256', namedCurve };
+  throw new EtcdError("the key of etcd's CA is neither RSA nor ECDSA on a NIST curve, so we cannot sign with it");
+}

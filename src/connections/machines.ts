@@ -1,0 +1,119 @@
+import { z } from 'zod';
+import type { KubeClient } from '../kube/client.ts';
+import { tolerate } from '../kube/errors.ts';
+import { objectMeta, type ObjectRef } from '../kube/resource.ts';
+import { formatSelector, parseSelector, type Requirement } from '../kube/selector.ts';
+
+interface ClusterApiObject {
+  name: string;
+  labels: Record<string, string>;
+  createdAt?: string;
+  deleting: boolean;
+  /** Cluster API's own word, such as `Provisioning`, `Running` or `Failed`. */
+  phase?: string;
+  /** The Kubernetes version asked for. */
+  version?: string;
+}
+
+export interface Machine extends ClusterApiObject {
+  controlPlane: boolean;
+  /** Absent until the machine has joined the cluster. */
+  nodeName?: string;
+  providerID?: string;
+  failureDomain?: string;
+}
+
+export interface MachinePool extends ClusterApiObject {
+  /** How many machines are asked for. */
+  replicas?: number;
+  readyReplicas: number;
+}
+
+/** Every field that is set must hold. */
+export interface MachinePoolFilter {
+  /** In kubectl's syntax. */
+  labelSelector?: string;
+  phase?: string;
+  deleting?: boolean;
+}
+
+export interface MachineFilter extends MachinePoolFilter {
+  controlPlane?: boolean;
+}
+
+const GROUP = 'cluster.x-k8s.io';
+const CLUSTER_LABEL = `${GROUP}/cluster-name`;
+const CONTROL_PLANE_LABEL = `${GROUP}/control-plane`;
+
+const apiGroup = z.object({ preferredVersion: z.object({ version: z.string().regex(/^\w+$/) }) });
+
+// These fields are the same in v1beta1 and v1beta2.
+const text = z.string().optional();
+const machine = z.object({
+  metadata: objectMeta,
+  spec: z.object({ version: text, providerID: text, failureDomain: text }).optional(),
+  status: z.object({ phase: text, nodeRef: z.object({ name: text }).optional() }).optional(),
+});
+const template = z.object({ spec: z.object({ version: text }).optional() });
+const machinePool = z.object({
+  metadata: objectMeta,
+  spec: z.object({ replicas: z.number().optional(), template: template.optional() }).optional(),
+  status: z.object({ phase: text, readyReplicas: z.number().optional() }).optional(),
+});
+
+/** The Machines of a Cluster API `Cluster`, by name. Empty where `management` has no Cluster API. */
+export async function listMachines(
+  management: KubeClient,
+  cluster: Required<ObjectRef>,
+  filter: MachineFilter = {},
+): Promise<Machine[]> {
+  const kind = { kind: 'Machine', plural: 'machines', schema: machine };
+  return (await listOfCluster(management, kind, cluster, filter.labelSelector))
+    .map(({ metadata, spec, status }) => ({
+      ...common(metadata, status?.phase, spec?.version),
+      controlPlane: metadata.labels?.[CONTROL_PLANE_LABEL] !== undefined,
+      nodeName: status?.nodeRef?.name,
+      providerID: spec?.providerID,
+      failureDomain: spec?.failureDomain,
+    }))
+    .filter((found) => passes(found, filter) && found.controlPlane === (filter.controlPlane ?? found.controlPlane));
+}
+
+/** The MachinePools of a Cluster API `Cluster`, by name. Empty where `management` does not serve that kind. */
+export async function listMachinePools(
+  management: KubeClient,
+  cluster: Required<ObjectRef>,
+  filter: MachinePoolFilter = {},
+): Promise<MachinePool[]> {
+  const kind = { kind: 'MachinePool', plural: 'machinepools', schema: machinePool };
+  return (await listOfCluster(management, kind, cluster, filter.labelSelector))
+    .map(({ metadata, spec, status }) => ({
+      ...common(metadata, status?.phase, spec?.template?.spec?.version),
+      replicas: spec?.replicas,
+      readyReplicas: status?.readyReplicas ?? 0,
+    }))
+    .filter((found) => passes(found, filter));
+}
+
+async function listOfCluster<T>(
+  management: KubeClient,
+  kind: { kind: string; plural: string; schema: z.ZodType<T> },
+  { namespace, name }: Required<ObjectRef>,
+  selector = '',
+): Promise<T[]> {
+  const ofCluster: Requirement = { key: CLUSTER_LABEL, operator: 'In', values: [name] };
+  const labelSelector = formatSelector([ofCluster, ...parseSelector(selector)]);
+  const group = await tolerate(management.json(apiGroup, { path: `/apis/${GROUP}` }), 404);
+  if (!group) return [];
+  const resource = { ...kind, apiVersion: `${GROUP}/${group.preferredVersion.version}` };
+  return (await tolerate(management.list(resource, { namespace, labelSelector }), 404)) ?? [];
+}
+
+function common(metadata: z.infer<typeof objectMeta>, phase?: string, version?: string): ClusterApiObject {
+  const { name, labels = {}, creationTimestamp: createdAt, deletionTimestamp } = metadata;
+  return { name, labels, createdAt, deleting: deletionTimestamp !== undefined, phase, version };
+}
+
+function passes({ phase, deleting }: ClusterApiObject, filter: MachinePoolFilter): boolean {
+  return phase === (filter.phase ?? phase) && deleting === (filter.deleting ?? deleting);
+}
