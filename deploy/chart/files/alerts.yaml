@@ -37,6 +37,10 @@ groups:
           (
             min by (cluster_namespace, cluster_name) (mooring_cluster_output_expiry_timestamp_seconds) < time() + 3 * 3600
           ) == min by (cluster_namespace, cluster_name) (mooring_cluster_output_expiry_timestamp_seconds offset 15h)
+          or
+          (
+            min by (cluster_namespace, cluster_name) (mooring_cluster_output_expiry_timestamp_seconds) < time() + 2 * 86400
+          ) == min by (cluster_namespace, cluster_name) (mooring_cluster_output_expiry_timestamp_seconds offset 10d)
         labels:
           severity: warning
         annotations:

@@ -1,0 +1,207 @@
+import { readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { repoPath } from '../sandbox/paths.ts';
+import { run, tempDir } from '../sandbox/process.ts';
+import { prometheusTool } from '../support/prometheus.ts';
+
+const RULES = repoPath('deploy/chart/files/alerts.yaml');
+const [MINUTE, HOUR, DAY] = [60, 3600, 86_400];
+
+let promtool: string;
+beforeAll(async () => void (promtool = await prometheusTool('promtool')));
+
+interface Scenario {
+  /** Seconds between samples, and between evaluations. */
+  step?: number;
+  /** Each series' value at a second, or undefined while it is not exported. */
+  series: Record<string, (second: number) => number | undefined>;
+  /** The alert fires from this second on, and never before. Left out, it never fires. */
+  fires?: { from: number; labels: Record<string, string> };
+  until: number;
+}
+
+async function judge(alert: string, { step = 15, series, fires, until }: Scenario) {
+  const seconds = Array.from({ length: until / step + 1 }, (_, index) => index * step);
+  const sample = (at: Scenario['series'][string], second: number) =>
+    at(second) ?? (second > 0 && at(second - step) !== undefined ? 'stale' : '_');
+  const firing = `ALERTS{alertname="${alert}", alertstate="firing"}`;
+  const quietUntil = fires ? fires.from - step : until;
+  const labels = Object.entries(fires?.labels ?? {}).map(([key, value]) => `${key}="${value}"`);
+  const checks = [
+    { eval_time: `${quietUntil}s`, expr: `count_over_time(${firing}[1y])`, exp_samples: [] },
+    ...(fires ? [fires.from, until] : []).map((second) => ({
+      eval_time: `${second}s`,
+      expr: `sum without (alertname, alertstate) (${firing})`,
+      exp_samples: [{ labels: `{${labels.join()}}`, value: 1 }],
+    })),
+  ];
+  const input = Object.entries(series).map(([name, at]) => ({
+    series: name,
+    values: seconds.map((second) => sample(at, second)).join(' '),
+  }));
+  await expectPass(step, { interval: `${step}s`, input_series: input, promql_expr_test: checks });
+}
+
+async function expectPass(step: number, unitTest: object) {
+  const file = join(tempDir(), 'test.json');
+  await writeFile(file, JSON.stringify({ rule_files: [RULES], evaluation_interval: `${step}s`, tests: [unitTest] }));
+  const { code, stdout, stderr } = await run(promtool, ['test', 'rules', file]);
+  expect(code, stdout + stderr).toBe(0);
+}
+
+const shop = { cluster_namespace: 'fleet', cluster_name: 'shop' };
+const ofShop = (metric: string, pod = 'a') => `${metric}{cluster_namespace="fleet", cluster_name="shop", pod="${pod}"}`;
+const ready = (pod?: string) => ofShop('mooring_cluster_ready', pod);
+const expiry = ofShop('mooring_cluster_output_expiry_timestamp_seconds');
+
+/** The expiry of a credential that is renewed at the last moment that we allow, 80% of its life. */
+const renewed = (life: number) => (second: number) => second - (second % (life * 0.8)) + life;
+
+test('promtool accepts the rules, and the docs list each', async () => {
+  const { code, stdout, stderr } = await run(promtool, ['check', 'rules', '--lint-fatal', RULES]);
+  expect(code, stdout + stderr).toBe(0);
+  const { rules } = parse(await readFile(RULES, 'utf8')).groups[0];
+  const page = await readFile(repoPath('docs/monitoring.md'), 'utf8');
+  expect([...page.matchAll(/^\| `(Mooring\w+)` \| (\w+) /gm)].map(([, name, severity]) => [name, severity])).toEqual(
+    rules.map(({ alert, labels }: { alert: string; labels: { severity: string } }) => [alert, labels.severity]),
+  );
+});
+
+describe('MooringClusterNotReady', () => {
+  const labels = { ...shop, severity: 'warning' };
+  const until = 30 * MINUTE;
+
+  test('fires after 15 minutes', () =>
+    judge('MooringClusterNotReady', {
+      series: { [ready()]: (second) => (second < 5 * MINUTE ? 1 : 0) },
+      fires: { from: 20 * MINUTE, labels },
+      until,
+    }));
+
+  test('counts on through a change of leader', () =>
+    judge('MooringClusterNotReady', {
+      series: {
+        [ready('a')]: (second) => (second < 10 * MINUTE ? 0 : undefined),
+        [ready('b')]: (second) => (second < 11 * MINUTE ? undefined : 0),
+      },
+      fires: { from: 15 * MINUTE, labels },
+      until,
+    }));
+
+  test.for([
+    ['recovers', 1],
+    ['is paused or deleted', undefined],
+  ] as const)('spares a cluster that %s after 10 minutes', ([, after]) =>
+    judge('MooringClusterNotReady', { series: { [ready()]: (second) => (second < 10 * MINUTE ? 0 : after) }, until }),
+  );
+
+  test('names the cluster and the command that shows the cause', () =>
+    expectPass(MINUTE, {
+      interval: '1m',
+      input_series: [{ series: ready(), values: '0+0x20' }],
+      alert_rule_test: [
+        {
+          eval_time: '20m',
+          alertname: 'MooringClusterNotReady',
+          exp_alerts: [
+            {
+              exp_labels: labels,
+              exp_annotations: {
+                summary: 'Cluster fleet/shop has not been Ready for 15 minutes.',
+                description: 'Run "kubectl mooring describe -n fleet shop" for the cause.',
+              },
+            },
+          ],
+        },
+      ],
+    }));
+});
+
+describe('MooringOutputExpiring', () => {
+  test('pages before a token that is not renewed dies, and goes on after', () =>
+    judge('MooringOutputExpiring', {
+      series: { [expiry]: () => 15 * MINUTE },
+      fires: { from: 15 * MINUTE - 105, labels: { ...shop, severity: 'critical' } },
+      until: 30 * MINUTE,
+    }));
+
+  test.for([10, 15, 60])('spares a token of %i minutes that is renewed in time', (minutes) =>
+    judge('MooringOutputExpiring', { series: { [expiry]: renewed(minutes * MINUTE) }, until: 2 * HOUR }),
+  );
+});
+
+describe('MooringRenewalOverdue', () => {
+  test.for([
+    { name: 'an hour', life: HOUR, notice: 10 * MINUTE, step: 15 },
+    { name: 'a day', life: DAY, notice: 3 * HOUR, step: 5 * MINUTE },
+    { name: 'two weeks', life: 14 * DAY, notice: 2 * DAY, step: HOUR },
+  ])('warns early of a life of $name, unless it is renewed in time', async ({ life, notice, step }) => {
+    const fires = { from: life - notice + step, labels: { ...shop, severity: 'warning' } };
+    await judge('MooringRenewalOverdue', { step, series: { [expiry]: () => life }, fires, until: life });
+    await judge('MooringRenewalOverdue', { step, series: { [expiry]: renewed(life) }, until: 2 * life });
+  });
+});
+
+describe('MooringCloudErrors', () => {
+  const calls = (provider: string, result: string) =>
+    `mooring_cloud_calls_total{provider="${provider}", operation="describe", result="${result}"}`;
+  const perSecond = (rate: number) => (second: number) => second * rate;
+  const until = 40 * MINUTE;
+
+  test('fires for the one provider whose calls fail', () =>
+    judge('MooringCloudErrors', {
+      series: {
+        [calls('EKS', 'Success')]: perSecond(2),
+        [calls('EKS', 'Throttled')]: perSecond(1),
+        [calls('GKE', 'Success')]: perSecond(100),
+      },
+      // A rate takes two samples.
+      fires: { from: 15 * MINUTE + 15, labels: { provider: 'EKS', severity: 'warning' } },
+      until,
+    }));
+
+  test('spares a few errors, and clusters that are gone', () =>
+    judge('MooringCloudErrors', {
+      series: {
+        [calls('EKS', 'Success')]: perSecond(4),
+        [calls('EKS', 'CloudUnavailable')]: perSecond(1),
+        [calls('AKS', 'ResourceNotFound')]: perSecond(5),
+      },
+      until,
+    }));
+});
+
+describe('MooringNoLeader', () => {
+  const leader = (lease: string, pod: string) => `mooring_leader{namespace="ops", lease="${lease}", pod="${pod}"}`;
+  const leadsUntil = (end: number) => (second: number) => (second < end ? 1 : undefined);
+  const fires = { from: 6 * MINUTE, labels: { namespace: 'ops', lease: 'x', severity: 'critical' } };
+  const until = 10 * MINUTE;
+
+  test('fires when only a standby is left', () =>
+    judge('MooringNoLeader', {
+      series: { [leader('x', 'a')]: leadsUntil(5 * MINUTE), [leader('x', 'b')]: () => 0 },
+      fires,
+      until,
+    }));
+
+  test('fires for a shard that vanishes while another leads', () =>
+    judge('MooringNoLeader', {
+      series: { [leader('x', 'a')]: leadsUntil(5 * MINUTE), [leader('y', 'b')]: () => 1 },
+      fires,
+      until,
+    }));
+
+  test('fires when nothing was ever scraped', () =>
+    judge('MooringNoLeader', { series: {}, fires: { from: MINUTE, labels: { severity: 'critical' } }, until }));
+
+  test('spares a takeover', () =>
+    judge('MooringNoLeader', {
+      series: {
+        [leader('x', 'a')]: leadsUntil(5 * MINUTE),
+        [leader('x', 'b')]: (second) => (second < 5 * MINUTE + 30 ? 0 : 1),
+      },
+      until,
+    }));
+});
