@@ -1,21 +1,56 @@
 import { Command } from 'commander';
-import { codeOf, messageOf } from '../runtime/errors.ts';
+import { codeOf } from '../runtime/errors.ts';
 import { VERSION } from '../runtime/version.ts';
+import { declareCommands } from './declarations.ts';
+import { explain } from './explain.ts';
+import { examples, hubFlags } from './flags.ts';
 import { runCommand } from './run.ts';
+import { fail } from './terminal.ts';
 
 function createProgram(): Command {
-  return new Command('mooring')
-    .description('Follow existing Kubernetes clusters and keep working credentials for them.')
+  const program = new Command('mooring')
+    .description('Follow existing Kubernetes clusters, and keep working credentials for them in Secrets.')
     .version(VERSION)
-    .addCommand(runCommand());
+    .enablePositionalOptions()
+    .configureOutput({ outputError: (text) => fail(text.replace(/^error: /, '')) })
+    .hook('preSubcommand', handDownFlags)
+    .addHelpText(
+      'after',
+      examples(
+        'import arn:aws:eks:eu-central-1:111122223333:cluster/shop --secret aws --wait',
+        'status -A',
+        'kubeconfig shop --merge',
+        'help import',
+      ),
+    );
+  for (const flag of hubFlags()) program.addOption(flag);
+  declareCommands(program);
+  return program.addCommand(runCommand().copyInheritedSettings(program));
+}
+
+/** As with kubectl, the hub's flags may stand before the command as well as after it. */
+function handDownFlags(program: Command, command: Command): void {
+  for (const flag of program.options) {
+    const name = flag.attributeName();
+    if (program.getOptionValueSource(name) !== 'cli') continue;
+    if (!command.options.some(({ long }) => long === flag.long)) {
+      throw new Error(`${command.name()} takes no ${flag.long}`);
+    }
+    command.setOptionValueWithSource(name, program.getOptionValue(name), 'cli');
+  }
 }
 
 export async function main(args: string[]): Promise<void> {
-  process.stdout.on('error', (error) => process.exit(codeOf(error) === 'EPIPE' ? 0 : 1));
+  // A reader that has seen enough is no failure, and must not cut a series of writes to the hub short.
+  process.stdout.on('error', (error) => codeOf(error) === 'EPIPE' || fail(`cannot write: ${error.message}`));
+  process.stderr.on('error', () => {});
   try {
-    await createProgram().parseAsync(args, { from: 'user' });
+    const program = createProgram();
+    if (args[0] === '__complete') await (await import('./candidates.ts')).printCandidates(program, args.slice(1));
+    else await program.parseAsync(args, { from: 'user' });
   } catch (error) {
-    process.stderr.write(`error: ${messageOf(error).replaceAll(/\p{Cc}+/gu, ' ')}\n`);
-    process.exitCode = 1;
+    fail(explain(error));
   }
+  // A connection that is still being dialled would hold the process past its deadline.
+  process.stdout.write('', () => process.stderr.write('', () => process.exit()));
 }

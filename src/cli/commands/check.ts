@@ -1,0 +1,34 @@
+import { clusterSteps } from '../check/cluster-steps.ts';
+import { hubSteps } from '../check/hub-steps.ts';
+import type { Step } from '../check/steps.ts';
+import type { HubFlags, OutputFlag } from '../flags.ts';
+import { serialize } from '../format.ts';
+import { getCluster, openHub } from '../fleet/hub.ts';
+import { fail, paint, plain, print } from '../terminal.ts';
+
+type Flags = HubFlags & OutputFlag & { fromOutput?: string };
+
+const COLOURS = { ok: 'green', warning: 'yellow', failed: 'red' } as const;
+
+export async function check(name: string | undefined, flags: Flags): Promise<void> {
+  const format = flags.output === 'wide' ? undefined : flags.output;
+  const steps: Step[] = [];
+  for await (const step of allSteps(name, flags)) {
+    steps.push(step);
+    // Each as it ends, so that one sees which step hangs.
+    if (!format) print([lineOf(step)]);
+  }
+  if (format) print([serialize(format, steps)]);
+  const failure = steps.find(({ result }) => result === 'failed');
+  if (failure) fail(`${failure.step}: ${failure.detail}`);
+}
+
+async function* allSteps(name: string | undefined, flags: Flags): AsyncGenerator<Step> {
+  const hub = await openHub(flags);
+  const usable = yield* hubSteps(hub);
+  if (usable && name !== undefined) yield* clusterSteps(hub, await getCluster(hub, name), flags.fromOutput);
+}
+
+function lineOf({ step, result, detail }: Step): string {
+  return `${paint(COLOURS[result], result.padEnd(9))}${step.padEnd(10)}${plain(detail)}`;
+}

@@ -1,0 +1,48 @@
+import { z } from 'zod';
+import type { Endpoint } from '../../kube/access.ts';
+import { fromBase64 } from '../../kube/core.ts';
+import { parseJson } from '../../kube/json.ts';
+import { formatTime, systemClock } from '../../runtime/clock.ts';
+import type { HubFlags } from '../flags.ts';
+import { serialize } from '../format.ts';
+import { getCluster, openHub } from '../fleet/hub.ts';
+import { chooseOutput, readOutput, usable } from '../fleet/read-output.ts';
+import { print } from '../terminal.ts';
+
+export const EXEC_API_VERSION = 'client.authentication.k8s.io/v1';
+
+/** What kubectl tells its plugin in KUBERNETES_EXEC_INFO. */
+const execInfo = z.object({
+  apiVersion: z.string(),
+  spec: z.object({
+    cluster: z.object({ server: z.string(), 'certificate-authority-data': z.string().default('') }).optional(),
+  }),
+});
+type Caller = z.infer<typeof execInfo>;
+
+export async function credential(name: string, flags: HubFlags & { fromOutput?: string }): Promise<void> {
+  const caller = parseJson(execInfo, process.env.KUBERNETES_EXEC_INFO ?? '');
+  const hub = await openHub(flags);
+  const cluster = await getCluster(hub, name);
+  const stored = await readOutput(hub, cluster, chooseOutput(cluster, flags.fromOutput));
+  const now = systemClock.now();
+  const { access, expiresAt } = usable(stored, now);
+  if (hasMoved(access.endpoint, caller)) {
+    throw new Error(`${name} has a new address or CA: run "mooring kubeconfig ${name} --merge" again, as you did`);
+  }
+  const { token, clientCertificate } = access.credential;
+  const status = {
+    token,
+    clientCertificateData: clientCertificate?.cert,
+    clientKeyData: clientCertificate?.key,
+    // Halfway there, so that a long-running client comes back for the renewed one before this one ends.
+    expirationTimestamp: expiresAt && formatTime((now + expiresAt) / 2),
+  };
+  print([serialize('json', { apiVersion: caller?.apiVersion ?? EXEC_API_VERSION, kind: 'ExecCredential', status })]);
+}
+
+/** A credential must not go to the address that the cluster once had. */
+function hasMoved({ server, ca = '' }: Endpoint, caller: Caller | undefined): boolean {
+  const known = caller?.spec.cluster;
+  return known !== undefined && (known.server !== server || fromBase64(known['certificate-authority-data']) !== ca);
+}

@@ -1,0 +1,39 @@
+import { readEtcdIdentity } from '../../connections/etcd-identity.ts';
+import { readEtcd } from '../../connections/etcd.ts';
+import { connect, managementOf } from '../fleet/connect.ts';
+import type { HubFlags, OutputFlag } from '../flags.ts';
+import { count, printAs, table } from '../format.ts';
+import { getCluster, openHub } from '../fleet/hub.ts';
+import { fail, say, warn } from '../terminal.ts';
+
+/** So that a silent pod leaves time to ask the next. */
+const LONGEST_WAIT_FOR_POD_MS = 10_000;
+
+export async function etcd(name: string, flags: HubFlags & OutputFlag & { fromOutput?: string }): Promise<void> {
+  const hub = await openHub(flags);
+  const cluster = await getCluster(hub, name);
+  const management = await managementOf(hub, cluster);
+  const identity = await readEtcdIdentity(management.client, management.object);
+  const timeoutMs = Math.min(flags.requestTimeout, LONGEST_WAIT_FOR_POD_MS);
+  const status = await readEtcd(connect(hub, cluster, flags.fromOutput), identity, { timeoutMs });
+
+  const { pod, version, members, leaderID, alarms = [], unreachable } = status;
+  const alarmsOf = (id: string): string[] => alarms.filter(({ memberID }) => memberID === id).map(({ type }) => type);
+  printAs(flags, status, () =>
+    table(members, [
+      { title: 'NAME', text: (member) => member.name },
+      { title: 'ID', text: ({ id }) => id },
+      { title: 'ROLE', text: ({ id, learner }) => (id === leaderID ? 'leader' : learner ? 'learner' : 'member') },
+      { title: 'ALARMS', text: ({ id }) => alarmsOf(id).join() },
+      { title: 'CLIENT-URLS', text: ({ clientURLs }) => clientURLs.join(), shown: flags.output === 'wide' },
+      { title: 'PEER-URLS', text: ({ peerURLs }) => peerURLs.join(), shown: flags.output === 'wide' },
+    ]),
+  );
+  for (const silent of unreachable) warn(`pod ${silent.pod}: ${silent.problem}`);
+  say(`etcd ${version} with ${count(members.length, 'member')}, as pod ${pod} tells it.`);
+  if (leaderID === undefined) fail('etcd has no leader: bring back a majority of its members');
+  if (alarms.length > 0) {
+    const types = [...new Set(alarms.map(({ type }) => type))].join(' and ');
+    fail(`etcd takes no writes under the alarm ${types}: remove the cause, then run "etcdctl alarm disarm"`);
+  }
+}

@@ -1,0 +1,74 @@
+import { keyOf } from '../../kube/resource.ts';
+import { isLabelKey, isLabelValue } from '../../kube/selector.ts';
+import { sleep, systemClock } from '../../runtime/clock.ts';
+import { printManifests } from '../format.ts';
+import { getCluster, type Hub, openHub } from '../fleet/hub.ts';
+import { fromCloud } from '../import/cloud.ts';
+import { fromContext } from '../import/context.ts';
+import { fromShoot } from '../import/shoot.ts';
+import { type Found, type ImportFlags, refuseCloudFlags } from '../import/source.ts';
+import { createAll, newCluster, newCredentials, type NewObject } from '../fleet/manifests.ts';
+import { readinessOf } from '../fleet/readiness.ts';
+import { print, say } from '../terminal.ts';
+
+const POLL_MS = 500;
+
+export async function importCluster(id: string | undefined, flags: ImportFlags): Promise<void> {
+  const labels = flags.label && Object.fromEntries(flags.label.map(parseLabel));
+  const found = await find(id, flags);
+  const name = flags.name ?? objectNameFor(found.name);
+  const objectsIn = (namespace: string | undefined): NewObject[] => {
+    const metadata = { name, namespace, labels };
+    const spec = { ...found.spec, proxyUrl: flags.proxyUrl };
+    if (found.kubeconfig === undefined) return [newCluster(metadata, spec)];
+    const secret = newCredentials(metadata, { kubeconfig: found.kubeconfig });
+    return [secret, newCluster(metadata, { kubeconfig: { secretRef: { name: secret.metadata.name } }, ...spec })];
+  };
+  if (flags.dryRun) return printManifests('yaml', objectsIn(flags.namespace));
+
+  const hub = await openHub(flags);
+  const created = await createAll(hub, objectsIn(hub.namespace));
+  print([`externalcluster.mooring.dev/${name} ${created ? 'created' : 'unchanged'}`]);
+  if (flags.wait) await waitUntilReady(hub, name, flags.timeout);
+}
+
+async function find(id: string | undefined, flags: ImportFlags): Promise<Found> {
+  const { fromContext: context, shoot, garden } = flags;
+  if ([id, context, shoot].filter((source) => source !== undefined).length !== 1) {
+    throw new Error('name exactly one cluster: by its id, with --from-context, or with --shoot');
+  }
+  if (garden !== undefined && shoot === undefined) throw new Error('--garden needs --shoot');
+  if (id !== undefined) return fromCloud(id, flags);
+  refuseCloudFlags(flags);
+  if (context !== undefined) return fromContext(context, flags);
+  if (shoot === undefined || garden === undefined) throw new Error('--shoot needs --garden, a registered cluster');
+  return fromShoot(await openHub(flags), shoot, garden);
+}
+
+function parseLabel(text: string): [key: string, value: string] {
+  const [, key = '', value = ''] = /^(.*?)=(.*)$/s.exec(text) ?? [];
+  if (isLabelKey(key) && isLabelValue(value)) return [key, value];
+  throw new Error(`--label ${JSON.stringify(text)} is no label: write it like tier=prod`);
+}
+
+/** Clouds and contexts allow capitals and signs that an object's name does not. */
+function objectNameFor(text: string): string {
+  return text
+    .toLowerCase()
+    .replaceAll(/[^a-z0-9]+/g, '-')
+    .replaceAll(/^-|-$/g, '');
+}
+
+async function waitUntilReady(hub: Hub, name: string, timeoutMs: number): Promise<void> {
+  const deadline = systemClock.monotonic() + timeoutMs;
+  const key = keyOf({ namespace: hub.namespace, name });
+  for (let shown = ''; ; await sleep(systemClock, POLL_MS)) {
+    const { status, reason, message } = readinessOf(await getCluster(hub, name));
+    if (status === 'True') return say(`${key} is Ready.`);
+    const progress = `${reason}: ${message}`;
+    if (systemClock.monotonic() >= deadline) {
+      throw new Error(`${key} is registered, but not Ready after ${timeoutMs / 1000} s: ${progress}`);
+    }
+    if (progress !== shown) say((shown = progress));
+  }
+}

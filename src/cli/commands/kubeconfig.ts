@@ -1,0 +1,95 @@
+import { existsSync } from 'node:fs';
+import { readFile, realpath } from 'node:fs/promises';
+import { delimiter, resolve } from 'node:path';
+import { keyOf } from '../../kube/resource.ts';
+import { clusterEntry, userEntry, writeKubeconfig } from '../../kube/kubeconfig-write.ts';
+import { kubeconfigFiles } from '../../kube/user-files.ts';
+import { formatTime, systemClock } from '../../runtime/clock.ts';
+import { messageOf } from '../../runtime/errors.ts';
+import type { HubFlags } from '../flags.ts';
+import { getCluster, type Hub, openHub } from '../fleet/hub.ts';
+import { addContext, usesName } from '../merge/add-context.ts';
+import { editLocked } from '../merge/locked-file.ts';
+import { chooseOutput, readOutput, type StoredOutput, usable } from '../fleet/read-output.ts';
+import { plain, print, say } from '../terminal.ts';
+import { EXEC_API_VERSION } from './credential.ts';
+
+interface Flags extends HubFlags {
+  fromOutput?: string;
+  merge?: boolean;
+  name?: string;
+  into?: string;
+  use?: boolean;
+}
+
+export async function kubeconfig(name: string, flags: Flags): Promise<void> {
+  const stray = (['name', 'into', 'use'] as const).find((flag) => flags[flag] !== undefined);
+  if (stray && !flags.merge) throw new Error(`--${stray} needs --merge`);
+  const hub = await openHub(flags);
+  const cluster = await getCluster(hub, name);
+  const stored = await readOutput(hub, cluster, chooseOutput(cluster, flags.fromOutput));
+  if (flags.merge) await merge(hub, name, stored, flags);
+  else show(name, stored);
+}
+
+function show(name: string, stored: StoredOutput): void {
+  if (stored.entry.exec) return print(linesOf(stored.kubeconfig));
+  const { access, expiresAt } = usable(stored, systemClock.now());
+  // Written anew, so that nothing but an address and a credential gets from the hub into the user's file.
+  print(linesOf(writeKubeconfig(name, access.endpoint, userEntry(access.credential))));
+  if (expiresAt) say(`This credential runs out at ${formatTime(expiresAt)}. With --merge it never does.`);
+}
+
+function linesOf(text: string): string[] {
+  return text.trimEnd().split('\n').map(plain);
+}
+
+async function merge(hub: Hub, cluster: string, stored: StoredOutput, flags: Flags): Promise<void> {
+  const { namespace, contextName } = hub;
+  if (contextName === undefined) throw new Error("--merge needs a context for the hub, and a pod's account has none");
+  const files = kubeconfigFiles(flags);
+  const name = flags.name || `mooring-${namespace}-${cluster}`;
+  // The hub is pinned, since the plugin runs when the current context, and perhaps KUBECONFIG, is another.
+  const exec = {
+    apiVersion: EXEC_API_VERSION,
+    command: 'mooring',
+    args: [
+      'credential',
+      cluster,
+      `--namespace=${namespace}`,
+      `--context=${contextName}`,
+      `--from-output=${stored.entry.name}`,
+    ],
+    env: [{ name: 'KUBECONFIG', value: files.join(delimiter) }],
+    installHint: 'Install it with: npm install --global mooring-operator',
+    interactiveMode: 'IfAvailable',
+    provideClusterInfo: true,
+  };
+  const addition = {
+    name,
+    owner: `${hub.server} ${keyOf({ namespace, name: cluster })}`,
+    cluster: clusterEntry(usable(stored, systemClock.now()).access.endpoint),
+    user: { exec },
+    makeCurrent: flags.use ?? false,
+  };
+
+  const existing = files.filter((file) => existsSync(file));
+  const target = resolve(flags.into ?? existing[0] ?? '');
+  try {
+    await refuseShadowing(name, target, existing);
+    await editLocked(target, (text) => addContext(text, addition), systemClock);
+  } catch (cause) {
+    throw new Error(`${target} is left as it was: ${messageOf(cause)}`, { cause });
+  }
+  say(`Context ${name} is in ${target}${flags.use ? ', and is the current one' : ''}.`);
+}
+
+/** Of two merged files that use a name, the first hides the other's entry, which might be the hub's own. */
+async function refuseShadowing(name: string, target: string, files: string[]): Promise<void> {
+  const edited = existsSync(target) ? await realpath(target) : target;
+  for (const file of files) {
+    if ((await realpath(file)) !== edited && usesName(await readFile(file, 'utf8'), name)) {
+      throw new Error(`${file} already uses the name ${name}: choose a different --name`);
+    }
+  }
+}

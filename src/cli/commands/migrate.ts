@@ -1,0 +1,107 @@
+import type { KubeClient } from '../../kube/client.ts';
+import { secrets, textOf } from '../../kube/core.ts';
+import { tolerate } from '../../kube/errors.ts';
+import { keyOf } from '../../kube/resource.ts';
+import { explain } from '../explain.ts';
+import type { HubFlags, OutputFlag } from '../flags.ts';
+import { count, printManifests, table } from '../format.ts';
+import { inParallel, openHub } from '../fleet/hub.ts';
+import { readSaved } from '../kubermatic/saved.ts';
+import {
+  DIFFERENCES,
+  type KubermaticObject,
+  kubermaticClusters,
+  type Migration,
+  type SecretReader,
+  translate,
+} from '../kubermatic/translate.ts';
+import { createAll } from '../fleet/manifests.ts';
+import { fail, print, say } from '../terminal.ts';
+
+interface Flags extends HubFlags, OutputFlag {
+  filename?: string[];
+  fromContext?: string;
+  apply?: boolean;
+}
+
+interface Outcome {
+  name: string;
+  result: 'planned' | 'created' | 'unchanged' | 'skipped' | 'failed';
+  migration?: Migration;
+}
+
+export async function migrate(flags: Flags): Promise<void> {
+  const hub = flags.apply || !flags.filename ? await openHub(flags) : undefined;
+  const { clusters, readSecret } = await openKubermatic(flags);
+  if (clusters.length === 0) throw new Error(`found no ExternalCluster of ${kubermaticClusters.apiVersion} to migrate`);
+
+  const outcomes = await inParallel(clusters, async (cluster): Promise<Outcome> => {
+    const { name } = cluster.metadata;
+    try {
+      const migration = await translate(cluster, hub?.namespace ?? flags.namespace, readSecret);
+      if (!migration) return { name, result: 'skipped' };
+      if (!hub || !flags.apply) return { name, result: 'planned', migration };
+      return { name, result: (await createAll(hub, migration.objects)) ? 'created' : 'unchanged', migration };
+    } catch (error) {
+      fail(`${name}: ${explain(error)}`);
+      return { name, result: 'failed' };
+    }
+  });
+  report(outcomes, flags);
+}
+
+/** Files may leave the Secrets out. Only then is the cluster asked, so that a whole export needs none. */
+async function openKubermatic(flags: Flags): Promise<{ clusters: KubermaticObject[]; readSecret: SecretReader }> {
+  let opening: Promise<KubeClient> | undefined;
+  const live = (): Promise<KubeClient> =>
+    (opening ??= openHub({ ...flags, context: flags.fromContext ?? flags.context }).then(({ client }) => client));
+  const saved = flags.filename && (await readSaved(flags.filename));
+  const clusters = saved ? [...saved.clusters.values()] : await tolerate((await live()).list(kubermaticClusters), 404);
+  if (!clusters) throw new Error('Kubermatic is not in this cluster: name its own with --from-context, or give -f');
+
+  const readSecret: SecretReader = async (ref) => {
+    const kept = saved?.secrets.get(keyOf(ref));
+    if (kept) return kept;
+    try {
+      const secret = await (await live()).get(secrets, ref);
+      if (secret) return textOf(secret);
+    } catch (cause) {
+      throw new Error(`Secret ${keyOf(ref)} is in no given file, and cannot be fetched: ${explain(cause)}`, { cause });
+    }
+    throw new Error(`there is no Secret ${keyOf(ref)}: give it with -f, or name Kubermatic with --from-context`);
+  };
+  return { clusters, readSecret };
+}
+
+function report(outcomes: Outcome[], { output, apply }: Flags): void {
+  const migrations = outcomes.flatMap(({ migration }) => migration ?? []);
+  if (output === 'json' || output === 'yaml') {
+    printManifests(
+      output,
+      migrations.flatMap(({ objects }) => objects),
+    );
+  } else {
+    print(
+      table(outcomes, [
+        { title: 'NAME', text: ({ name }) => name },
+        { title: 'PROVIDER', text: ({ migration }) => migration?.provider },
+        {
+          title: 'RESULT',
+          text: ({ result }) => result,
+          colour: ({ result }) => (result === 'failed' ? 'red' : undefined),
+        },
+        { title: 'DESCRIPTION', text: ({ migration }) => migration?.displayName },
+      ]),
+    );
+  }
+  for (const { name, result } of outcomes) if (result === 'skipped') say(`Skipped ${name}: Kubermatic is deleting it.`);
+  if (migrations.length === 0) return;
+
+  say('What behaves differently:');
+  for (const difference of DIFFERENCES) say(`- ${difference}`);
+  const notes = migrations.flatMap(({ name, notes: own }) => own.map((note) => ({ name, note })));
+  for (const [note, those] of Map.groupBy(notes, (each) => each.note)) {
+    say(`- ${note} (${those.map(({ name }) => name).join(', ')})`);
+  }
+  if (!apply) say(`Nothing was changed. Add --apply to create ${count(migrations.length, 'cluster')}.`);
+}

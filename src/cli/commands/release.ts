@@ -1,0 +1,106 @@
+import { createInterface } from 'node:readline';
+import { clusterDiscoveries } from '../../api/cluster-discovery.ts';
+import { type ExternalCluster, externalClusters } from '../../api/external-cluster.ts';
+import { FINALIZER } from '../../api/names.ts';
+import { type BareObject, type Secret, secrets } from '../../kube/core.ts';
+import { hasStatus, tolerate } from '../../kube/errors.ts';
+import { keyOf, type Resource } from '../../kube/resource.ts';
+import { isOutputOf, outputSelector } from '../../outputs/marks.ts';
+import { orphanOutput } from '../../outputs/remove.ts';
+import { systemClock } from '../../runtime/clock.ts';
+import { explain } from '../explain.ts';
+import type { HubFlags } from '../flags.ts';
+import { count } from '../format.ts';
+import { getCluster, type Hub, inParallel, inScope, listClusters, openHub } from '../fleet/hub.ts';
+import { findLeaders } from '../fleet/leaders.ts';
+import { fail, plain, print, say, warn } from '../terminal.ts';
+
+const TRIES_ON_CONFLICT = 5;
+
+/** An object that Mooring has a hold on. */
+interface Held extends BareObject {
+  resource: Resource<BareObject>;
+  outputs: Secret[];
+}
+
+export async function release(name: string | undefined, flags: HubFlags & { yes?: true; force?: true }): Promise<void> {
+  if (name !== undefined && flags.allNamespaces) throw new Error('a name is of one namespace: use -n, not -A');
+  const hub = await openHub(flags);
+  const held = await findHeld(hub, name);
+  if (held.length === 0) return say(`Nothing to release ${inScope(hub)}.`);
+  if (!flags.force) await refuseWhileOperatorRuns(hub);
+  if (!flags.yes) await confirm(hub, held);
+
+  await inParallel(held, async (object) => {
+    try {
+      // The finalizer goes last, so that a failure leaves the outputs guarded and a second run can finish.
+      for (const secret of object.outputs) await orphanOutput(hub.client, secret);
+      await removeFinalizer(hub, object);
+      print([`${titleOf(object)} released, ${count(object.outputs.length, 'output')} orphaned`]);
+    } catch (error) {
+      fail(`${titleOf(object)}: ${explain(error)}`);
+    }
+  });
+}
+
+async function findHeld(hub: Hub, name: string | undefined): Promise<Held[]> {
+  const clusters = name === undefined ? await listClusters(hub) : [await getCluster(hub, name)];
+  const discoveries = name === undefined ? await hub.client.list(clusterDiscoveries, { namespace: hub.scope }) : [];
+  const all: Held[] = [
+    ...discoveries.map(({ metadata }) => ({ resource: clusterDiscoveries, metadata, outputs: [] })),
+    ...(await inParallel(clusters, async (cluster) => {
+      return { resource: externalClusters, metadata: cluster.metadata, outputs: await outputsOf(hub, cluster) };
+    })),
+  ];
+  return all.filter(({ metadata, outputs }) => outputs.length > 0 || metadata.finalizers?.includes(FINALIZER));
+}
+
+/** By label in the whole hub, as the status may be behind. Who may not look there looks where the object points. */
+async function outputsOf({ client }: Hub, cluster: ExternalCluster): Promise<Secret[]> {
+  const { metadata, spec, status } = cluster;
+  const listIn = (namespace?: string): Promise<Secret[]> =>
+    client.list(secrets, { namespace, labelSelector: outputSelector(cluster) });
+  const named = new Set(
+    [metadata, ...spec.outputs, ...(status?.outputs ?? [])].flatMap((place) => place.namespace ?? []),
+  );
+  const found = (await tolerate(listIn(), 403)) ?? (await Array.fromAsync(named, listIn)).flat();
+  return found.filter((secret) => isOutputOf(secret, cluster));
+}
+
+async function refuseWhileOperatorRuns(hub: Hub): Promise<void> {
+  const shards = await findLeaders(hub.client, systemClock.now());
+  if (!shards) warn('you may not list Leases, so see for yourself that the operator is stopped');
+  const running = shards?.find(({ leader }) => leader);
+  if (!running) return;
+  throw new Error(`an operator holds Lease ${running.lease}, and would undo this: stop it first, or pass --force`);
+}
+
+async function confirm(hub: Hub, held: Held[]): Promise<void> {
+  for (const object of held)
+    say(`${titleOf(object)}: ${object.outputs.map(({ metadata }) => keyOf(metadata)).join(', ') || 'no outputs'}`);
+  say(`Their Secrets in ${hub.server} stay, but are no longer renewed or cleaned up.`);
+  process.stderr.write(`Release ${count(held.length, 'object')}? [y/N] `);
+  for await (const answer of createInterface({ input: process.stdin })) {
+    if (/^y(es)?$/i.test(answer.trim())) return;
+    break;
+  }
+  if (!process.stdin.isTTY) say('');
+  throw new Error('nothing was released: answer y, or pass --yes');
+}
+
+async function removeFinalizer({ client }: Hub, { resource, metadata }: Held): Promise<void> {
+  for (let tries = 1; ; tries++) {
+    const { uid, resourceVersion, finalizers } = (await client.get(resource, metadata))?.metadata ?? {};
+    if (uid !== metadata.uid || !finalizers?.includes(FINALIZER)) return;
+    const patch = { metadata: { resourceVersion, finalizers: finalizers.filter((other) => other !== FINALIZER) } };
+    try {
+      return void (await client.patch(resource, metadata, patch));
+    } catch (error) {
+      if (!hasStatus(error, 409) || tries === TRIES_ON_CONFLICT) throw error;
+    }
+  }
+}
+
+function titleOf({ resource, metadata }: Held): string {
+  return plain(`${resource.kind} ${keyOf(metadata)}`);
+}

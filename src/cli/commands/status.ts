@@ -1,0 +1,73 @@
+import type { ExternalCluster } from '../../api/external-cluster.ts';
+import { systemClock } from '../../runtime/clock.ts';
+import { type OutputLife, readOutputLives } from '../fleet/expiry.ts';
+import type { HubFlags, OutputFlag } from '../flags.ts';
+import { count, printAs, relativeTime, table } from '../format.ts';
+import { inScope, listClusters, openHub } from '../fleet/hub.ts';
+import { COLOUR_OF, type Readiness, readinessOf } from '../fleet/readiness.ts';
+import { say } from '../terminal.ts';
+
+const WORST_FIRST = ['False', 'Unknown', 'True'];
+
+interface Row {
+  namespace: string;
+  name: string;
+  provider?: string;
+  phase?: string;
+  ready: Readiness['status'];
+  reason: string;
+  message: string;
+  version?: string;
+  nodes?: { ready: number; total: number };
+  nextExpiry?: string;
+  endpoint?: string;
+}
+
+export async function status(flags: HubFlags & OutputFlag & { selector?: string }): Promise<void> {
+  const hub = await openHub(flags);
+  const clusters = await listClusters(hub, flags.selector);
+  const livesOf = await readOutputLives(hub, clusters);
+  const now = systemClock.now();
+  // The sort is stable, and the hub lists by namespace and name.
+  const rows = clusters
+    .map((cluster) => rowOf(cluster, livesOf(cluster), now))
+    .toSorted((a, b) => WORST_FIRST.indexOf(a.ready) - WORST_FIRST.indexOf(b.ready));
+
+  const wide = flags.output === 'wide';
+  printAs(flags, rows, () =>
+    table(rows, [
+      { title: 'NAMESPACE', text: (row) => row.namespace, shown: hub.scope === undefined },
+      { title: 'NAME', text: (row) => row.name },
+      { title: 'PROVIDER', text: (row) => row.provider },
+      { title: 'READY', text: (row) => row.ready, colour: (row) => COLOUR_OF[row.ready] },
+      { title: 'PHASE', text: (row) => row.phase },
+      { title: 'VERSION', text: (row) => row.version },
+      { title: 'NODES', text: ({ nodes }) => nodes && `${nodes.ready}/${nodes.total}` },
+      { title: 'EXPIRY', text: (row) => relativeTime(row.nextExpiry, now) },
+      { title: 'ENDPOINT', text: (row) => row.endpoint, shown: wide },
+      { title: 'CAUSE', text: (row) => (row.ready === 'True' ? '' : `${row.reason}: ${row.message}`) },
+    ]),
+  );
+  const ready = rows.filter((row) => row.ready === 'True').length;
+  say(rows.length > 0 ? `${ready} of ${count(rows.length, 'cluster')} ready.` : `No clusters ${inScope(hub)}.`);
+}
+
+function rowOf(cluster: ExternalCluster, outputs: OutputLife[], now: number): Row {
+  const { provider, phase, version, nodes, endpoint, credentialExpiresAt } = cluster.status ?? {};
+  const [nextExpiry] = [credentialExpiresAt, ...outputs.map(({ expiresAt }) => expiresAt)]
+    .flatMap((time) => time ?? [])
+    .toSorted((a, b) => Date.parse(a) - Date.parse(b));
+  const reported = readinessOf(cluster);
+  // With the operator gone, the status stands still while the tokens run out.
+  const outdated = reported.status === 'True' && Date.parse(nextExpiry ?? '') <= now;
+  const { status: ready, reason, message } = outdated ? EXPIRED : reported;
+  const { namespace, name } = cluster.metadata;
+  const counted = nodes && { ready: nodes.ready, total: nodes.total };
+  return { namespace, name, provider, phase, ready, reason, message, version, nodes: counted, nextExpiry, endpoint };
+}
+
+const EXPIRED: Readiness = {
+  status: 'False',
+  reason: 'CredentialExpired',
+  message: 'A credential has run out, and the status does not say so. See "mooring check" for a running operator.',
+};

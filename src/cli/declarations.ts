@@ -1,0 +1,160 @@
+// What `--help` and completion know of each command. Its work is in commands/, loaded only to run it.
+import { Argument, type Command, Option } from 'commander';
+import { allNamespacesFlag, durationFlag, examples, hubFlags, listFlag, outputFlag, selectorFlag } from './flags.ts';
+
+const CLUSTER = 'an ExternalCluster';
+const FROM_OUTPUT = [
+  '--from-output <name>',
+  'the entry of spec.outputs to use (default: the first kubeconfig)',
+] as const;
+
+export function declareCommands(program: Command): void {
+  for (const declare of [declareImport, declareReading, declareUsing, declareMoving]) declare(program);
+  for (const command of program.commands) {
+    for (const flag of hubFlags()) command.addOption(flag.helpGroup('Hub options:'));
+  }
+  program
+    .command('completion')
+    .description('Print a script that completes commands, contexts, namespaces and clusters')
+    .summary('Print a completion script')
+    .addArgument(new Argument('<shell>').choices(['bash', 'zsh', 'fish', 'kubectl']))
+    .addHelpText('after', examples('completion bash > ~/.local/share/bash-completion/completions/mooring'))
+    .action(lazily(async () => (await import('./commands/completion.ts')).completion));
+}
+
+/** An action that loads its code when it is called. */
+function lazily<Args extends unknown[]>(load: () => Promise<(...args: Args) => Promise<void> | void>) {
+  return async (...args: Args): Promise<void> => (await load())(...args);
+}
+
+function declareImport(program: Command): void {
+  program
+    .command('import')
+    .description('Register a cluster')
+    .argument('[id]', 'an EKS ARN, a GKE path or an Azure resource id')
+    .option('--name <name>', "the ExternalCluster's name (default: the cluster's own)")
+    .addOption(listFlag('--label <key=value>', 'a label for the ExternalCluster'))
+    .option('--proxy-url <url>', 'an HTTP(S) proxy to the cluster')
+    .addOption(new Option('--dry-run', 'print the objects as YAML, and create nothing').conflicts('wait'))
+    .option('--wait', 'show progress until the cluster is Ready')
+    .addOption(durationFlag('--timeout <duration>', 'how long --wait waits', '5m'))
+    .optionsGroup('With an id:')
+    .option('--secret <name>', 'sign in with the cloud keys in this Secret')
+    .option('--service-account <name>', "sign in without a key, by this ServiceAccount's token")
+    .option('--operator-identity', 'sign in as the operator')
+    .addOption(new Option('--endpoint <kind>', 'the address to use').choices(['Auto', 'Public', 'Private', 'DNS']))
+    .option('--role-arn <arn>', 'EKS: a role to assume')
+    .option('--external-id <id>', "EKS: that role's external id")
+    .option('--service-account-email <email>', 'GKE: a Google service account to impersonate')
+    .option('--workload-identity-provider <path>', 'GKE: the provider that trusts the hub')
+    .option('--tenant-id <id>', 'AKS: the Entra tenant')
+    .option('--client-id <id>', 'AKS: the Entra client')
+    .option('--admin-credentials', "AKS: use the cluster's static admin credential")
+    .addOption(
+      new Option('--cloud <cloud>', 'AKS: the Azure cloud').choices(['AzurePublic', 'AzureChina', 'AzureUSGovernment']),
+    )
+    .optionsGroup('In place of an id:')
+    .option('--from-context <context>', 'copy this context of your kubeconfig into a Secret')
+    .option('--shoot <namespace/name>', 'a Gardener Shoot')
+    .option('--garden <cluster>', 'the ExternalCluster that holds the Shoot')
+    .addHelpText(
+      'after',
+      examples(
+        'import arn:aws:eks:eu-central-1:111122223333:cluster/shop --secret aws --wait',
+        'import projects/acme/locations/europe-west1/clusters/shop --operator-identity --dry-run',
+        'import --from-context kind-lab --name lab',
+        'import --shoot garden-dev/shop --garden garden',
+      ),
+    )
+    .action(lazily(async () => (await import('./commands/import.ts')).importCluster));
+}
+
+function declareReading(program: Command): void {
+  program
+    .command('status')
+    .description('Show the fleet at a glance, trouble first')
+    .addOption(allNamespacesFlag())
+    .addOption(selectorFlag('only clusters with these labels'))
+    .addOption(outputFlag('json', 'yaml', 'wide'))
+    .addHelpText('after', examples('status -A', 'status -n fleet -l tier=prod -o json'))
+    .action(lazily(async () => (await import('./commands/status.ts')).status));
+  program
+    .command('describe')
+    .description("Show a cluster's conditions, outputs, Events, node pools and Machines")
+    .argument('<cluster>', CLUSTER)
+    .option(...FROM_OUTPUT)
+    .addOption(outputFlag('json', 'yaml'))
+    .addHelpText('after', examples('describe shop -n fleet'))
+    .action(lazily(async () => (await import('./commands/describe.ts')).describe));
+  program
+    .command('check')
+    .description('Test the hub, and then the way to a cluster, step by step')
+    .argument('[cluster]', CLUSTER)
+    .option(...FROM_OUTPUT)
+    .addOption(outputFlag('json', 'yaml'))
+    .addHelpText('after', examples('check', 'check shop -n fleet'))
+    .action(lazily(async () => (await import('./commands/check.ts')).check));
+}
+
+function declareUsing(program: Command): void {
+  program
+    .command('kubeconfig')
+    .description("Print a cluster's kubeconfig, or add a context that never expires to yours")
+    .argument('<cluster>', CLUSTER)
+    .option(...FROM_OUTPUT)
+    .option('--merge', 'add a context that fetches its credential from the hub')
+    .option('--name <name>', "with --merge: the context's name (default: mooring-NAMESPACE-CLUSTER)")
+    .option('--into <file>', "with --merge: the file to edit (default: the first of the hub's kubeconfig)")
+    .option('--use', 'with --merge: make it the current context')
+    .addHelpText('after', examples('kubeconfig shop > shop.yaml', 'kubeconfig shop --merge --name shop'))
+    .action(lazily(async () => (await import('./commands/kubeconfig.ts')).kubeconfig));
+  program
+    .command('credential')
+    .description("Print a cluster's current credential, as kubectl's exec plugin")
+    .argument('<cluster>', CLUSTER)
+    .option(...FROM_OUTPUT)
+    .addHelpText('after', examples('credential shop -n fleet'))
+    .action(lazily(async () => (await import('./commands/credential.ts')).credential));
+  program
+    .command('resources')
+    .description('List every object with some labels in a cluster, over all kinds')
+    .argument('<cluster>', CLUSTER)
+    .addOption(selectorFlag('the labels to look for').makeOptionMandatory())
+    .addOption(listFlag('--in <namespaces>', 'also look in this namespace of the cluster'))
+    .option(...FROM_OUTPUT)
+    .addOption(outputFlag('json', 'yaml', 'wide'))
+    .addHelpText('after', examples('resources shop -l app.kubernetes.io/part-of=billing --in billing,kube-system'))
+    .action(lazily(async () => (await import('./commands/resources.ts')).resources));
+  program
+    .command('etcd')
+    .description("Show the members, leader and alarms of a Cluster API cluster's etcd")
+    .argument('<cluster>', CLUSTER)
+    .option(...FROM_OUTPUT)
+    .addOption(outputFlag('json', 'yaml', 'wide'))
+    .addHelpText('after', examples('etcd lab -n fleet'))
+    .action(lazily(async () => (await import('./commands/etcd.ts')).etcd));
+}
+
+function declareMoving(program: Command): void {
+  program
+    .command('migrate')
+    .description("Turn Kubermatic's ExternalClusters into Mooring's")
+    .addOption(listFlag('-f, --filename <file>', 'read them from this file (- is stdin), not from a cluster'))
+    .option('--from-context <context>', 'the cluster that runs Kubermatic (default: the hub)')
+    .option('--apply', 'create the objects; without it nothing changes')
+    .addOption(outputFlag('json', 'yaml'))
+    .addHelpText(
+      'after',
+      examples('migrate -n fleet -f kubermatic.yaml', 'migrate -n fleet --from-context kkp --apply'),
+    )
+    .action(lazily(async () => (await import('./commands/migrate.ts')).migrate));
+  program
+    .command('release')
+    .description('Before uninstalling: orphan the outputs and remove the finalizers')
+    .argument('[cluster]', `${CLUSTER} (default: all, and the ClusterDiscoveries)`)
+    .addOption(allNamespacesFlag())
+    .option('-y, --yes', 'do not ask')
+    .option('--force', 'go on although an operator is running')
+    .addHelpText('after', examples('release -A', 'release shop -n fleet --yes'))
+    .action(lazily(async () => (await import('./commands/release.ts')).release));
+}

@@ -1,0 +1,35 @@
+import type { ExternalCluster } from '../../api/external-cluster.ts';
+import type { AccessSource } from '../../kube/access.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { RenewingSource } from '../../kube/renewing-source.ts';
+import type { ObjectRef } from '../../kube/resource.ts';
+import { systemClock } from '../../runtime/clock.ts';
+import { clientFor, getCluster, type Hub } from './hub.ts';
+import { chooseOutput, readOutput, usable } from './read-output.ts';
+
+export interface Connected {
+  client: KubeClient;
+  source: AccessSource;
+}
+
+/** Calls a cluster with the credential of one of its outputs, which is read at the first call and after a 401. */
+export function connect(hub: Hub, cluster: ExternalCluster, output?: string): Connected {
+  const entry = chooseOutput(cluster, output);
+  const source = new RenewingSource(systemClock, async () => {
+    const { access } = usable(await readOutput(hub, cluster, entry), systemClock.now());
+    return { access, keepMs: Infinity };
+  });
+  return { client: clientFor(source, hub.flags), source };
+}
+
+/** Where a cluster's Cluster API objects would be: beside its Secret, which is called `<Cluster>-kubeconfig`. */
+export async function managementOf(
+  hub: Hub,
+  { metadata, spec }: ExternalCluster,
+): Promise<{ client: KubeClient; object: Required<ObjectRef> }> {
+  const { secretRef, from } = spec.kubeconfig ?? {};
+  const name = /^(.+)-kubeconfig$/.exec(secretRef?.name ?? '')?.[1] ?? metadata.name;
+  if (!from) return { client: hub.client, object: { namespace: metadata.namespace, name } };
+  const { client } = connect(hub, await getCluster(hub, from.cluster));
+  return { client, object: { namespace: from.namespace, name } };
+}

@@ -1,0 +1,73 @@
+import { type ExternalCluster, externalClusters } from '../../api/external-cluster.ts';
+import { API_VERSION } from '../../api/names.ts';
+import type { AccessSource } from '../../kube/access.ts';
+import { KubeClient } from '../../kube/client.ts';
+import { tolerate } from '../../kube/errors.ts';
+import { Transport } from '../../kube/transport.ts';
+import { loadUserConfig } from '../../kube/user-config.ts';
+import { systemClock } from '../../runtime/clock.ts';
+import { Limiter } from '../../runtime/limiter.ts';
+import { USER_AGENT } from '../../runtime/version.ts';
+import type { HubFlags } from '../flags.ts';
+
+const RETRIES = 3;
+const REQUESTS_AT_ONCE = 8;
+
+export interface Hub {
+  client: KubeClient;
+  flags: HubFlags;
+  server: string;
+  /** Undefined in a pod that uses its ServiceAccount. */
+  contextName: string | undefined;
+  namespace: string;
+  /** The namespace to list in: none under `-A`. */
+  scope: string | undefined;
+}
+
+/** Sends nothing yet. */
+export async function openHub(flags: HubFlags): Promise<Hub> {
+  const config = await loadUserConfig({ kubeconfig: flags.kubeconfig, context: flags.context });
+  const { server, contextName } = config;
+  const namespace = flags.namespace || config.namespace;
+  const scope = flags.allNamespaces ? undefined : namespace;
+  return { client: clientFor(config.source, flags), flags, server, contextName, namespace, scope };
+}
+
+/** Its sockets last until the command ends. */
+export function clientFor(source: AccessSource, { requestTimeout, retries = RETRIES }: HubFlags): KubeClient {
+  const transport = new Transport({ clock: systemClock, userAgent: USER_AGENT, timeoutMs: requestTimeout });
+  return new KubeClient(transport, source, { retries });
+}
+
+/** Like `Promise.all` over a map, with a bound on the requests under way. */
+export function inParallel<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  const limiter = new Limiter(REQUESTS_AT_ONCE);
+  return Promise.all(items.map((item) => limiter.run(() => work(item))));
+}
+
+export async function listClusters(hub: Hub, labelSelector?: string): Promise<ExternalCluster[]> {
+  const clusters = await tolerate(hub.client.list(externalClusters, { namespace: hub.scope, labelSelector }), 404);
+  if (!clusters) throw notInstalled(hub);
+  return clusters;
+}
+
+export async function getCluster(hub: Hub, name: string): Promise<ExternalCluster> {
+  const cluster = await hub.client.get(externalClusters, { namespace: hub.namespace, name });
+  if (cluster) return cluster;
+  await requireInstalled(hub);
+  throw new Error(`there is no ExternalCluster ${name} in namespace ${hub.namespace}: see "mooring status -A"`);
+}
+
+/** For after a 404, which is also the answer of a server without our CRDs. */
+export async function requireInstalled(hub: Hub): Promise<void> {
+  if ((await tolerate(hub.client.text({ path: `/apis/${API_VERSION}` }), 404)) === undefined) throw notInstalled(hub);
+}
+
+/** For messages: `in namespace fleet`, or `in any namespace`. */
+export function inScope({ scope }: Hub): string {
+  return scope === undefined ? 'in any namespace' : `in namespace ${scope}`;
+}
+
+function notInstalled({ server }: Hub): Error {
+  return new Error(`Mooring is not installed in ${server}: install it, or name the hub with --context`);
+}

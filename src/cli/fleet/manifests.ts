@@ -1,0 +1,88 @@
+// The objects that `import` and `migrate` make, and the one way in which they are created.
+import { isDeepStrictEqual } from 'node:util';
+import { z } from 'zod';
+import { externalClusters, externalClusterSpec } from '../../api/external-cluster.ts';
+import { objectName } from '../../api/fields.ts';
+import { LABEL } from '../../api/names.ts';
+import { secrets, toBase64 } from '../../kube/core.ts';
+import { hasStatus } from '../../kube/errors.ts';
+import { keyOf, pathOf, type Resource } from '../../kube/resource.ts';
+import { type Hub, requireInstalled } from './hub.ts';
+
+export interface NewMetadata {
+  name: string;
+  namespace?: string;
+  labels?: Record<string, string>;
+  annotations?: Record<string, string>;
+}
+
+export interface NewObject {
+  apiVersion: string;
+  kind: string;
+  metadata: NewMetadata;
+  spec?: object;
+  data?: Record<string, string>;
+}
+
+const MAX_NAME_LENGTH = 63;
+
+/** Throws one line for a name or a field of the wrong form. The rules between fields are the API server's to check. */
+export function newCluster(metadata: NewMetadata, spec: object): NewObject {
+  if (!objectName.max(MAX_NAME_LENGTH).safeParse(metadata.name).success) {
+    throw new Error(`"${metadata.name}" cannot name an ExternalCluster: use at most 63 of a-z, 0-9, "-" and "."`);
+  }
+  const [issue] = externalClusterSpec.safeParse(spec).error?.issues ?? [];
+  if (issue) throw new Error(`spec.${issue.path.join('.')}: ${issue.message}`);
+  return { apiVersion: externalClusters.apiVersion, kind: externalClusters.kind, metadata, spec };
+}
+
+/** The Secret that holds a cluster's input, and goes when the cluster goes. */
+export function newCredentials({ name, namespace }: NewMetadata, values: Record<string, string>): NewObject {
+  return {
+    apiVersion: secrets.apiVersion,
+    kind: secrets.kind,
+    metadata: { name: `${name}-credentials`, namespace, labels: { [LABEL.deleteWhenUnused]: 'true' } },
+    data: Object.fromEntries(Object.entries(values).map(([key, value]) => [key, toBase64(value)])),
+  };
+}
+
+/**
+ * Creates those of the objects that are missing, and tells whether there were any. Nothing that exists is changed.
+ * The hub judges them all before the first is stored, so a refusal leaves nothing behind.
+ */
+export async function createAll(hub: Hub, objects: NewObject[]): Promise<boolean> {
+  const missing: NewObject[] = [];
+  for (const object of objects) {
+    const stored = await hub.client.get({ ...resourceOf(object), schema: z.unknown() }, object.metadata);
+    if (stored === undefined) missing.push(object);
+    else if (!holds(stored, { spec: object.spec, data: object.data })) {
+      const what = `${object.kind} ${keyOf(object.metadata)}`;
+      throw new Error(`${what} already exists, and differs: edit or delete it, or use another name or namespace`);
+    }
+  }
+  for (const query of [{ dryRun: 'All' }, undefined]) {
+    for (const body of missing) {
+      const path = pathOf(resourceOf(body), { namespace: body.metadata.namespace });
+      await hub.client.text({ method: 'POST', path, query, body }).catch(async (error: unknown) => {
+        if (hasStatus(error, 404)) await requireInstalled(hub);
+        throw error;
+      });
+    }
+  }
+  return missing.length > 0;
+}
+
+function resourceOf({ kind }: NewObject): Resource<unknown> {
+  return kind === secrets.kind ? secrets : externalClusters;
+}
+
+/** Whether `stored` has all that `wanted` sets. It may have more: defaults, and later edits. */
+function holds(stored: unknown, wanted: unknown): boolean {
+  if (wanted === undefined) return true;
+  if (!isMap(wanted) || !isMap(stored)) return isDeepStrictEqual(stored, wanted);
+  return Object.entries(wanted).every(([key, value]) => holds(stored[key], value));
+}
+
+function isMap(value: unknown): value is Record<string, unknown> {
+  return value instanceof Object && !Array.isArray(value);
+}

@@ -1,0 +1,86 @@
+import { createReadStream } from 'node:fs';
+import { parseAllDocuments } from 'yaml';
+import { z } from 'zod';
+import { textOf } from '../../kube/core.ts';
+import { keyOf, stringMap } from '../../kube/resource.ts';
+import { messageOf } from '../../runtime/errors.ts';
+import { type KubermaticObject, kubermaticClusters } from './translate.ts';
+
+const MAX_FILE_BYTES = 16 * 2 ** 20;
+
+const anyObject = z.looseObject({
+  apiVersion: z.string().optional(),
+  kind: z.string(),
+  items: z.array(z.looseObject({})).nullish(),
+});
+
+const savedSecret = z.object({
+  metadata: z.object({ name: z.string(), namespace: z.string().default('kubermatic') }),
+  data: stringMap.nullish(),
+  stringData: stringMap.nullish(),
+});
+
+export interface SavedObjects {
+  /** By name. A later copy replaces an earlier one, as it would when applied. */
+  clusters: Map<string, KubermaticObject>;
+  /** Their values as text, by `namespace/name`. */
+  secrets: Map<string, Record<string, string>>;
+}
+
+/** Kubermatic's ExternalClusters and all Secrets in files of YAML or JSON, lists included. Other kinds are passed over. */
+export async function readSaved(files: string[]): Promise<SavedObjects> {
+  const saved: SavedObjects = { clusters: new Map(), secrets: new Map() };
+  for (const file of files) {
+    try {
+      for (const document of documentsOf(await readText(file))) collect(document, saved);
+    } catch (cause) {
+      throw new Error(`cannot read ${file === '-' ? 'stdin' : file}: ${messageOf(cause)}`, { cause });
+    }
+  }
+  return saved;
+}
+
+async function readText(file: string): Promise<string> {
+  const stream: AsyncIterable<Buffer> = file === '-' ? process.stdin : createReadStream(file);
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of stream) {
+    if ((size += chunk.length) > MAX_FILE_BYTES)
+      throw new Error('it is over 16 MiB; split it, or read the live cluster');
+    chunks.push(chunk);
+  }
+  return new TextDecoder('utf-8', { fatal: true }).decode(Buffer.concat(chunks));
+}
+
+function documentsOf(text: string): unknown[] {
+  return parseAllDocuments(text, { version: '1.1', logLevel: 'error' }).map((document): unknown => {
+    // The parser's own message quotes the line, which may hold a key.
+    const [error] = document.errors;
+    if (error) throw new Error(`line ${error.linePos?.[0].line} is not valid YAML (${error.code})`);
+    return document.toJS();
+  });
+}
+
+function collect(document: unknown, saved: SavedObjects): void {
+  if (document === null) return;
+  if (Array.isArray(document)) return document.forEach((item) => collect(item, saved));
+  const object = anyObject.safeParse(document).data;
+  if (!object) throw new Error('it holds something that is no Kubernetes object: each needs a kind');
+  const { apiVersion, kind, items } = object;
+  if (kind.endsWith('List')) {
+    // The items of a list that comes straight from the API may leave their kind to the list.
+    for (const item of items ?? []) collect({ apiVersion, kind: kind.replace(/List$/, ''), ...item }, saved);
+  } else if (apiVersion === kubermaticClusters.apiVersion && kind === kubermaticClusters.kind) {
+    const cluster = parse(kubermaticClusters.schema, object);
+    saved.clusters.set(cluster.metadata.name, cluster);
+  } else if (kind === 'Secret') {
+    const { metadata, data, stringData } = parse(savedSecret, object);
+    saved.secrets.set(keyOf(metadata), { ...textOf({ data: data ?? {} }), ...stringData });
+  }
+}
+
+function parse<T>(schema: z.ZodType<T>, object: { kind: string }): T {
+  const { success, data, error } = schema.safeParse(object);
+  if (success) return data;
+  throw new Error(`${error.issues[0]?.path.join('.')} of one ${object.kind}: ${error.issues[0]?.message}`);
+}

@@ -1,0 +1,212 @@
+// Kubermatic's ExternalCluster, and its translation into ours.
+import { z } from 'zod';
+import { fromBase64 } from '../../kube/core.ts';
+import { parseJson } from '../../kube/json.ts';
+import { readKubeconfig } from '../../kube/kubeconfig-read.ts';
+import { keyOf, type Resource, stringMap } from '../../kube/resource.ts';
+import { messageOf } from '../../runtime/errors.ts';
+import { newCluster, newCredentials, type NewObject } from '../fleet/manifests.ts';
+
+const PROJECT_LABEL = 'project-id';
+
+/** What behaves differently for every cluster. */
+export const DIFFERENCES = [
+  'A kubeconfig is in Secret NAME-kubeconfig, key value, not in kubeconfig-external-cluster-NAME, key kubeconfig.',
+  "Secret NAME-credentials is a copy: rotate keys there. Kubermatic's own objects and Secrets are left alone.",
+  'Mooring never changes a cluster: it does not upgrade, scale or delete one.',
+  'Wait for the Ready condition, not for a phase. A paused cluster can still be deleted.',
+  'While both CRDs are installed, "kubectl get externalclusters" finds Kubermatic\'s: use "kubectl get xc".',
+];
+
+/** Go writes an absent value as null or as an empty string. */
+const optionalText = z
+  .string()
+  .nullish()
+  .transform((text) => text?.trim() || undefined);
+
+const reference = z.object({ name: optionalText, namespace: optionalText, key: optionalText }).nullish();
+type Reference = z.infer<typeof reference>;
+
+const gke = z.object({
+  credentialsReference: reference,
+  name: z.string(),
+  zone: z.string(),
+  serviceAccount: optionalText,
+});
+
+const eks = z.object({
+  credentialsReference: reference,
+  name: z.string(),
+  region: z.string(),
+  accessKeyID: optionalText,
+  secretAccessKey: optionalText,
+  assumeRoleARN: optionalText,
+  assumeRoleExternalID: optionalText,
+});
+
+const aks = z.object({
+  credentialsReference: reference,
+  name: z.string(),
+  resourceGroup: z.string(),
+  tenantID: optionalText,
+  subscriptionID: optionalText,
+  clientID: optionalText,
+  clientSecret: optionalText,
+});
+
+const named = z.looseObject({ metadata: z.looseObject({ name: z.string() }) });
+export type KubermaticObject = z.infer<typeof named>;
+
+/** Read loosely, so that one faulty object does not hide the others. */
+export const kubermaticClusters: Resource<KubermaticObject> = {
+  apiVersion: 'kubermatic.k8c.io/v1',
+  kind: 'ExternalCluster',
+  plural: 'externalclusters',
+  schema: named,
+};
+
+const kubermaticCluster = z.object({
+  metadata: z.object({ name: z.string(), labels: stringMap.nullish(), deletionTimestamp: z.unknown().optional() }),
+  spec: z.object({
+    humanReadableName: optionalText,
+    pause: z.boolean().nullish(),
+    kubeconfigReference: reference,
+    cloudSpec: z
+      .object({ gke: gke.nullish(), eks: eks.nullish(), aks: aks.nullish(), kubeone: z.unknown().optional() })
+      .nullish(),
+  }),
+});
+
+/** A Secret's values as text. Throws if there is no such Secret. */
+export type SecretReader = (ref: { namespace: string; name: string }) => Promise<Record<string, string>>;
+
+export interface Migration {
+  name: string;
+  displayName: string | undefined;
+  provider: string;
+  objects: NewObject[];
+  /** What behaves differently for clusters like this one. */
+  notes: string[];
+}
+
+interface Translation {
+  provider: string;
+  spec: (secretRef: { name: string }) => object;
+  values: Record<string, string>;
+  notes: string[];
+}
+
+/** Undefined for a cluster that Kubermatic is deleting. */
+export async function translate(
+  source: unknown,
+  namespace: string | undefined,
+  readSecret: SecretReader,
+): Promise<Migration | undefined> {
+  const { data, error } = kubermaticCluster.safeParse(source);
+  if (!data) throw new Error(error.issues.map(({ path, message }) => `${path.join('.')}: ${message}`).join('; '));
+  const { name, labels, deletionTimestamp } = data.metadata;
+  if (deletionTimestamp) return undefined;
+  const { humanReadableName, pause, cloudSpec, kubeconfigReference } = data.spec;
+  const { provider, spec, values, notes } = await (cloudSpec?.gke
+    ? fromGke(cloudSpec.gke, readSecret)
+    : cloudSpec?.eks
+      ? fromEks(cloudSpec.eks, readSecret)
+      : cloudSpec?.aks
+        ? fromAks(cloudSpec.aks, readSecret)
+        : fromKubeconfig(kubeconfigReference, readSecret));
+  const annotations = humanReadableName ? { 'kubernetes.io/description': humanReadableName } : undefined;
+  const secret = newCredentials({ name, namespace }, values);
+  const cluster = newCluster(
+    { name, namespace, labels: labels ?? undefined, annotations },
+    { ...spec({ name: secret.metadata.name }), paused: pause || undefined, inheritLabels: [PROJECT_LABEL] },
+  );
+  if (cloudSpec?.kubeone) notes.push('KubeOne clusters are only followed: Mooring does not upgrade or repair them.');
+  if (pause) notes.push('Paused clusters stay paused, and get no kubeconfig Secret until spec.paused is removed.');
+  return { name, displayName: humanReadableName, provider, objects: [secret, cluster], notes };
+}
+
+/** Kubermatic takes a value from the spec, and else from the referenced Secret, which is read only then. */
+function lookUp(ref: Reference, field: string, readSecret: SecretReader) {
+  const at = ref?.name === undefined ? undefined : { namespace: ref.namespace ?? 'kubermatic', name: ref.name };
+  let reading: Promise<Record<string, string>> | undefined;
+  const optional = async (key: string, inline?: string): Promise<string | undefined> =>
+    inline ?? (at && ((await (reading ??= readSecret(at)))[key]?.trim() || undefined));
+  const required = async (key: string, inline?: string): Promise<string> => {
+    const value = await optional(key, inline);
+    if (value !== undefined) return value;
+    throw new Error(at ? `Secret ${keyOf(at)} has no key ${key}` : `${field} names no Secret to take ${key} from`);
+  };
+  return { optional, required };
+}
+
+const googleKey = z.object({ project_id: z.string() });
+
+async function fromGke(block: z.infer<typeof gke>, readSecret: SecretReader): Promise<Translation> {
+  const { required } = lookUp(block.credentialsReference, 'gke.credentialsReference', readSecret);
+  const key = fromBase64(await required('serviceAccount', block.serviceAccount));
+  const project = parseJson(googleKey, key)?.project_id;
+  if (project === undefined) throw new Error('serviceAccount is not the base64 of a JSON key with a project_id');
+  return {
+    provider: 'GKE',
+    spec: (secretRef) => ({ gke: { project, location: block.zone, name: block.name }, credentials: { secretRef } }),
+    values: { 'key.json': key },
+    notes: [],
+  };
+}
+
+async function fromEks(block: z.infer<typeof eks>, readSecret: SecretReader): Promise<Translation> {
+  const { optional, required } = lookUp(block.credentialsReference, 'eks.credentialsReference', readSecret);
+  const values = {
+    AWS_ACCESS_KEY_ID: await required('accessKeyId', block.accessKeyID),
+    AWS_SECRET_ACCESS_KEY: await required('secretAccessKey', block.secretAccessKey),
+  };
+  // Kubermatic's own `roleArn` is the control plane's role, and no concern of ours.
+  const roleArn = await optional('assumeRoleARN', block.assumeRoleARN);
+  const externalId = roleArn && (await optional('assumeRoleExternalID', block.assumeRoleExternalID));
+  const { region, name } = block;
+  return {
+    provider: 'EKS',
+    spec: (secretRef) => ({ eks: { region, name, roleArn, externalId }, credentials: { secretRef } }),
+    values,
+    notes: roleArn
+      ? ["With an assumed role, the role signs the EKS token too: it needs the cluster's access entry."]
+      : [],
+  };
+}
+
+async function fromAks(block: z.infer<typeof aks>, readSecret: SecretReader): Promise<Translation> {
+  const { required } = lookUp(block.credentialsReference, 'aks.credentialsReference', readSecret);
+  const subscriptionId = await required('subscriptionID', block.subscriptionID);
+  const { resourceGroup, name } = block;
+  return {
+    provider: 'AKS',
+    spec: (secretRef) => ({
+      aks: { subscriptionId, resourceGroup, name, adminCredentials: true },
+      credentials: { secretRef },
+    }),
+    values: {
+      AZURE_TENANT_ID: await required('tenantID', block.tenantID),
+      AZURE_CLIENT_ID: await required('clientID', block.clientID),
+      AZURE_CLIENT_SECRET: await required('clientSecret', block.clientSecret),
+    },
+    notes: ['AKS clusters keep their static admin credential: remove aks.adminCredentials for short-lived tokens.'],
+  };
+}
+
+async function fromKubeconfig(ref: Reference, readSecret: SecretReader): Promise<Translation> {
+  const kubeconfig = await lookUp(ref, 'kubeconfigReference', readSecret).required(ref?.key ?? 'kubeconfig');
+  let insecure: boolean | undefined;
+  try {
+    insecure = readKubeconfig(kubeconfig, { allowInsecureTls: true }).endpoint.insecure;
+  } catch (cause) {
+    throw new Error(`Mooring cannot use its kubeconfig: ${messageOf(cause)}`, { cause });
+  }
+  return {
+    provider: 'Kubeconfig',
+    spec: (secretRef) => ({ kubeconfig: { secretRef } }),
+    values: { kubeconfig: `${kubeconfig}\n` },
+    notes: insecure
+      ? ['A kubeconfig that skips TLS verification works only if the operator has --allow-insecure-tls.']
+      : [],
+  };
+}

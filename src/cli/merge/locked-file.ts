@@ -1,0 +1,57 @@
+import { randomUUID } from 'node:crypto';
+import { mkdir, open, readFile, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { type Clock, sleep } from '../../runtime/clock.ts';
+import { codeOf } from '../../runtime/errors.ts';
+
+const LOCK_TRIES = 30;
+const LOCK_PAUSE_MS = 100;
+
+/**
+ * Edits a file under the lock that kubectl takes. A reader sees the old text or the new, never a part.
+ * Links to the file, its mode and its owner stay; a new one is for its owner alone.
+ */
+export async function editLocked(path: string, edit: (text: string) => string, clock: Clock): Promise<void> {
+  await mkdir(dirname(path), { recursive: true });
+  const lock = `${path}.lock`;
+  await acquire(lock, clock);
+  try {
+    // Makes a missing file, also at the end of a link, and refuses a read-only one.
+    await writeFile(path, '', { flag: 'a', mode: 0o600 });
+    const target = await realpath(path);
+    const before = new TextDecoder('utf-8', { fatal: true }).decode(await readFile(target));
+    const after = edit(before);
+    if (after !== before) await replace(target, after);
+  } finally {
+    await rm(lock, { force: true });
+  }
+}
+
+async function acquire(lock: string, clock: Clock): Promise<void> {
+  for (let tries = 0; tries < LOCK_TRIES; tries++) {
+    try {
+      return await writeFile(lock, '', { flag: 'wx' });
+    } catch (error) {
+      if (codeOf(error) !== 'EEXIST') throw error;
+    }
+    await sleep(clock, LOCK_PAUSE_MS);
+  }
+  throw new Error(`another program is editing it; if none is, remove ${lock}`);
+}
+
+async function replace(target: string, text: string): Promise<void> {
+  const { mode, uid, gid } = await stat(target);
+  const draft = `${target}.${randomUUID()}`;
+  const file = await open(draft, 'wx', 0o600);
+  try {
+    await file.writeFile(text);
+    await file.chown(uid, gid);
+    await file.chmod(mode);
+    await file.sync();
+    await file.close();
+    await rename(draft, target);
+  } finally {
+    await file.close();
+    await rm(draft, { force: true });
+  }
+}
