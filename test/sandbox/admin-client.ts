@@ -88,6 +88,16 @@ export class AdminClient {
     return stored;
   }
 
+  /** Throws if the server would refuse to apply the object. Stores nothing. */
+  async dryRun(object: Json): Promise<void> {
+    const { apiVersion, kind, metadata } = object;
+    const path = `${await this.#collection(kind, metadata.namespace ?? 'default', apiVersion)}/${metadata.name}`;
+    await this.expectOk('PATCH', `${path}?fieldManager=dry-run&force=true&fieldValidation=Strict&dryRun=All`, {
+      body: object,
+      headers: { 'content-type': 'application/apply-patch+yaml' },
+    });
+  }
+
   /** Gives `undefined` if there is no such object. */
   async get(kind: string, key: string): Promise<Json> {
     return this.#unlessMissing('GET', await this.#path(kind, key));
