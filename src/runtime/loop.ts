@@ -15,8 +15,10 @@ const AFTER_ERROR: BackoffPolicy = { firstMs: 500, maxMs: 10_000 };
 export class Loop {
   readonly #options: LoopOptions;
   #cancelTimer: (() => void) | undefined;
-  #running: Promise<void> | undefined;
-  #queued: Promise<void> | undefined;
+  /** The last round asked for. Each is chained to the one before. */
+  #latest = Promise.resolve();
+  /** Whether that round has yet to begin. */
+  #queued = false;
   #errors = 0;
   #stopped = false;
 
@@ -32,13 +34,15 @@ export class Loop {
   /** Like `wake`, and resolves when a round that began after this call has ended. Never rejects. */
   run(): Promise<void> {
     if (this.#stopped) return Promise.resolve();
-    if (this.#queued) return this.#queued;
-    this.#queued = Promise.resolve(this.#running).then(() => {
-      this.#queued = undefined;
-      this.#running = this.#round();
-      return this.#running;
-    });
-    return this.#queued;
+    if (this.#queued) return this.#latest;
+    this.#latest = this.#latest.then(() => this.#round());
+    this.#queued = true;
+    return this.#latest;
+  }
+
+  /** Resolves when the rounds that are under way or asked for by now have ended. Starts none. */
+  idle(): Promise<void> {
+    return Promise.resolve(this.#queued ?? this.#running);
   }
 
   stop(): void {
@@ -47,6 +51,7 @@ export class Loop {
   }
 
   async #round(): Promise<void> {
+    this.#queued = false;
     this.#cancelTimer?.();
     if (this.#stopped) return;
     let delay: number;
