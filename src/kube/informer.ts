@@ -5,7 +5,7 @@ import type { KubeClient, ListScope } from './client.ts';
 import { hasStatus } from './errors.ts';
 import { keyOf, type Resource, type Stored } from './resource.ts';
 import type { Store } from './store.ts';
-import { watch } from './watch.ts';
+import { watch, type WatchEvent } from './watch.ts';
 
 export interface InformerOptions<T extends Stored> extends ListScope {
   client: KubeClient;
@@ -40,41 +40,59 @@ async function follow<T extends Stored>(options: InformerOptions<T>, onListed: (
     if (error) onError(unreadable(resource, item, error));
     return data;
   };
+  const list = async (): Promise<string> => {
+    const objects: T[] = [];
+    let listedAt = '';
+    for await (const page of client.pages(resource, scope)) {
+      objects.push(...(page.items ?? []).flatMap((item) => read(item) ?? []));
+      listedAt = page.metadata.resourceVersion;
+    }
+    store.replace(objects, scope.namespace);
+    onListed();
+    return listedAt;
+  };
+  const take = ({ type, object }: WatchEvent): void => {
+    const parsed = read(object);
+    // What we can no longer read leaves the store, as it would at the next list.
+    const known = parsed ?? store.get(keyIn(object) ?? '');
+    if (known) store.observe(known, type === 'DELETED' || !parsed);
+  };
 
   let resourceVersion: string | undefined;
   let failures = 0;
   while (!scope.signal.aborted) {
-    const started = clock.monotonic();
     try {
-      if (resourceVersion === undefined) {
-        const objects: T[] = [];
-        let listedAt = '';
-        for await (const page of client.pages(resource, scope)) {
-          objects.push(...(page.items ?? []).flatMap((item) => read(item) ?? []));
-          listedAt = page.metadata.resourceVersion;
-        }
-        store.replace(objects, scope.namespace);
-        resourceVersion = listedAt;
-        onListed();
-      }
-      await watch(client, resource, { ...scope, resourceVersion }, ({ type, object }) => {
-        const parsed = type === 'BOOKMARK' ? undefined : read(object);
-        if (parsed) store.observe(parsed, type === 'DELETED');
-        resourceVersion = object.metadata.resourceVersion;
+      resourceVersion ??= await list();
+      const started = clock.monotonic();
+      await watch(client, resource, { ...scope, resourceVersion }, (event) => {
+        if (event.type !== 'BOOKMARK') take(event);
+        resourceVersion = event.object.metadata.resourceVersion;
+        failures = 0;
       });
+      failures = clock.monotonic() - started < HEALTHY_WATCH_MS ? failures + 1 : 0;
     } catch (error) {
       if (scope.signal.aborted) return;
-      // 410: our version is too old. 504: it is too new, as after a restore or at another cluster.
-      if (hasStatus(error, 410, 504)) resourceVersion = undefined;
-      else onError(error);
+      if (!hasStatus(error, 410)) onError(error);
+      if (needsList(error, ++failures)) resourceVersion = undefined;
     }
-    failures = clock.monotonic() - started < HEALTHY_WATCH_MS ? failures + 1 : 0;
     if (failures > 0) await sleep(clock, backoffDelay(RETRY, failures), scope.signal);
   }
 }
 
-function unreadable(resource: Resource<unknown>, item: unknown, error: z.ZodError): Error {
+/**
+ * 410 says that our version is too old, and 504 that it is too new. A server that was away may be back from a backup,
+ * and would take a watch from a version that it has yet to reach without a word.
+ */
+function needsList(error: unknown, failures: number): boolean {
+  return hasStatus(error, 410, 504) || (failures > 1 && !hasStatus(error, 429));
+}
+
+function keyIn(item: unknown): string | undefined {
   const ref = named.safeParse(item).data?.metadata;
+  return ref && keyOf(ref);
+}
+
+function unreadable(resource: Resource<unknown>, item: unknown, error: z.ZodError): Error {
   const fields = error.issues.map((issue) => issue.path.join('.')).join(', ');
-  return new Error(`${resource.kind} ${ref ? keyOf(ref) : 'without a name'} is skipped: cannot read ${fields}`);
+  return new Error(`${resource.kind} ${keyIn(item) ?? 'without a name'} is skipped: cannot read ${fields}`);
 }

@@ -5,7 +5,8 @@ export type ChangeListener<T> = (before: T | undefined, after: T | undefined) =>
 
 /** What the watch showed of one key while our write to it was under way. */
 interface WriteInFlight {
-  versions: Set<string>;
+  key: string;
+  versions: Set<string | undefined>;
   relisted: boolean;
 }
 
@@ -13,7 +14,7 @@ interface WriteInFlight {
 export class Store<T extends Stored> {
   readonly #objects = new Map<string, T>();
   readonly #listeners = new Set<ChangeListener<T>>();
-  readonly #inFlight = new Map<string, WriteInFlight>();
+  readonly #inFlight = new Set<WriteInFlight>();
   /** Keys whose object we wrote, and for which the watch is still delivering older versions. */
   readonly #aheadOfWatch = new Set<string>();
 
@@ -50,11 +51,12 @@ export class Store<T extends Stored> {
 
   /**
    * Makes a write and remembers its result until the watch catches up, so that the next reader does not write again.
-   * One write to a key at a time. Not for a write that removes the object, or takes it out of the watch's scope.
+   * Not for a write that removes the object, or takes it out of the watch's scope.
    */
   async write(key: string, send: () => Promise<T>): Promise<T> {
-    const seen: WriteInFlight = { versions: new Set(), relisted: false };
-    this.#inFlight.set(key, seen);
+    // A write that changes nothing answers with the version that we hold now, which the watch will not show again.
+    const seen: WriteInFlight = { key, versions: new Set([this.get(key)?.metadata.resourceVersion]), relisted: false };
+    this.#inFlight.add(seen);
     try {
       const written = await send();
       const version = written.metadata.resourceVersion;
@@ -65,7 +67,7 @@ export class Store<T extends Stored> {
       }
       return written;
     } finally {
-      this.#inFlight.delete(key);
+      this.#inFlight.delete(seen);
     }
   }
 
@@ -73,7 +75,7 @@ export class Store<T extends Stored> {
   observe(object: T, deleted: boolean): void {
     const key = keyOf(object.metadata);
     const { uid, resourceVersion } = object.metadata;
-    this.#inFlight.get(key)?.versions.add(resourceVersion);
+    for (const seen of this.#inFlight) if (seen.key === key) seen.versions.add(resourceVersion);
     if (this.#aheadOfWatch.has(key)) {
       const ours = this.get(key)?.metadata;
       const caughtUp = deleted ? uid === ours?.uid : resourceVersion === ours?.resourceVersion;
@@ -87,7 +89,7 @@ export class Store<T extends Stored> {
   replace(objects: readonly T[], namespace: string | undefined): void {
     const inScope = (key: string): boolean => namespace === undefined || key.startsWith(`${namespace}/`);
     const listed = new Map(objects.map((object) => [keyOf(object.metadata), object]));
-    for (const [key, seen] of this.#inFlight) seen.relisted ||= inScope(key);
+    for (const seen of this.#inFlight) seen.relisted ||= inScope(seen.key);
     for (const key of this.#aheadOfWatch) if (inScope(key)) this.#aheadOfWatch.delete(key);
     for (const key of this.#objects.keys()) if (inScope(key) && !listed.has(key)) this.#set(key, undefined);
     for (const [key, object] of listed) this.#set(key, object);
