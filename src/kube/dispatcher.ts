@@ -1,9 +1,10 @@
 import dns from 'node:dns';
-import type { LookupFunction } from 'node:net';
+import { isIP, type LookupFunction } from 'node:net';
+import { checkServerIdentity, type ConnectionOptions } from 'node:tls';
 import { type Dispatcher, Pool, ProxyAgent } from 'undici';
 import { type AddressRanges, hostOf } from '../runtime/addresses.ts';
 import { proxyFromEnvironment } from '../runtime/proxy.ts';
-import type { Access } from './access.ts';
+import type { Access, Endpoint } from './access.ts';
 import { TransportError } from './errors.ts';
 
 /** Under the API server's 90 s, so that we are the side that closes an idle socket. */
@@ -19,7 +20,7 @@ export function openDispatcher({ endpoint, credential }: Access, denied?: Addres
   const tls = {
     ca: endpoint.ca,
     ...credential.clientCertificate,
-    servername: endpoint.serverName,
+    ...expectName(endpoint.serverName),
     rejectUnauthorized: !endpoint.insecure,
     allowH2: false,
     maxCachedSessions: 0,
@@ -28,18 +29,42 @@ export function openDispatcher({ endpoint, credential }: Access, denied?: Addres
   // Every request has a deadline of its own, so undici's timers are off.
   const pool = { keepAliveTimeout: KEEP_ALIVE_MS, headersTimeout: 0, bodyTimeout: 0, allowH2: false };
   const guarded = guard(server, denied);
-  const proxyUrl = endpoint.proxyUrl ?? proxyFromEnvironment(server);
-  if (proxyUrl === undefined) return new Pool(server.origin, { ...pool, connect: { ...tls, ...guarded } });
+  const proxy = proxyFor(endpoint);
+  if (!proxy) return new Pool(server.origin, { ...pool, connect: { ...tls, ...guarded } });
 
   // The environment's proxy is the administrator's own choice, so only the endpoint's is judged.
-  const proxyTls = { timeout: CONNECT_TIMEOUT_MS, ...(endpoint.proxyUrl && guard(new URL(proxyUrl), denied)) };
+  const proxyTls = { timeout: CONNECT_TIMEOUT_MS, ...(endpoint.proxyUrl && guard(proxy, denied)) };
   return new ProxyAgent({
     ...pool,
-    uri: proxyUrl,
+    uri: proxy.href,
     requestTls: tls,
     proxyTls,
     clientFactory: (origin, options) => new Pool(origin, { ...options, headersTimeout: CONNECT_TIMEOUT_MS }),
   });
+}
+
+/** Who a failed exchange was with. Names any proxy, which may be the one at fault, but not its password. */
+export function describePeer(endpoint: Endpoint): string {
+  const { host } = new URL(endpoint.server);
+  const proxy = proxyFor(endpoint);
+  return proxy ? `${host} (through the proxy ${proxy.host})` : host;
+}
+
+function proxyFor({ server, proxyUrl }: Endpoint): URL | undefined {
+  const text = proxyUrl ?? proxyFromEnvironment(new URL(server));
+  if (text === undefined) return undefined;
+  if (URL.canParse(text)) return new URL(text);
+  const source = proxyUrl === undefined ? 'HTTPS_PROXY' : "the cluster's proxy";
+  throw new TransportError(
+    'ConnectionFailed',
+    `${source} is no valid URL: write it like http://proxy.example.com:3128`,
+  );
+}
+
+/** An address may be looked for in the certificate, but not be sent as the server's name. */
+function expectName(name: string | undefined): Pick<ConnectionOptions, 'servername' | 'checkServerIdentity'> {
+  if (name === undefined || !isIP(name)) return { servername: name };
+  return { checkServerIdentity: (_host, certificate) => checkServerIdentity(name, certificate) };
 }
 
 /** Judges an address at once, and a name by the very look-up whose answer is dialled. */

@@ -1,5 +1,5 @@
 import { DeadlineError } from '../runtime/deadline.ts';
-import { codeOf } from '../runtime/errors.ts';
+import { codeOf, messageOf } from '../runtime/errors.ts';
 
 /** An API server answered, with anything but success. */
 export class ApiError extends Error {
@@ -47,6 +47,8 @@ export class TransportError extends Error {
 const DNS_CODE = /^(ENOTFOUND|EAI_\w+)$/;
 const TIMEOUT_CODE = /^(ETIMEDOUT|UND_ERR_\w+_TIMEOUT)$/;
 const TLS_CODE = /CERT|TLS|SSL|UNABLE_TO_|SELF_SIGNED|INVALID_(CA|PURPOSE)|^EPROTO$/;
+/** undici has no field for this status. */
+const PROXY_REFUSAL = /^Proxy response \((\d{3})\)/;
 
 /** Names the cause of a failed exchange with `peer`. Goes by codes: TLS messages quote the peer's certificate. */
 export function explainTransportError(error: unknown, peer: string): TransportError {
@@ -60,6 +62,8 @@ export function explainTransportError(error: unknown, peer: string): TransportEr
   }
   if (DNS_CODE.test(code)) return new TransportError('DNSFailed', `cannot resolve ${peer}`, options);
   if (TLS_CODE.test(code)) return new TransportError('TLSFailed', `TLS with ${peer} failed (${code})`, options);
+  const [, proxyStatus] = PROXY_REFUSAL.exec(messageOf(error)) ?? [];
   const what = code === 'ECONNREFUSED' ? 'was refused' : 'failed';
-  return new TransportError('ConnectionFailed', `the connection to ${peer} ${what}`, options);
+  const why = proxyStatus === undefined ? '' : `: the proxy answered ${proxyStatus}`;
+  return new TransportError('ConnectionFailed', `the connection to ${peer} ${what}${why}`, options);
 }

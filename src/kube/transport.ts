@@ -3,9 +3,9 @@ import type { Dispatcher } from 'undici';
 import { z } from 'zod';
 import type { AddressRanges } from '../runtime/addresses.ts';
 import type { Clock } from '../runtime/clock.ts';
-import { withDeadline } from '../runtime/deadline.ts';
+import { DeadlineError, withDeadline } from '../runtime/deadline.ts';
 import { type Access, sameSockets } from './access.ts';
-import { openDispatcher } from './dispatcher.ts';
+import { describePeer, openDispatcher } from './dispatcher.ts';
 import { ApiError, explainTransportError, TransportError } from './errors.ts';
 import { parseJson } from './json.ts';
 
@@ -54,12 +54,14 @@ const NEWLINE = 0x0a;
 
 /**
  * HTTP exchanges with one API server, each with a deadline and a bounded reply. Redirects are not followed.
- * A new token keeps the sockets; a new address, CA or client certificate replaces them.
+ * A new token keeps the sockets; a new address, CA or client certificate replaces them, and so does a timeout.
  */
 export class Transport {
   readonly clock: Clock;
   readonly #options: TransportOptions;
   readonly #maxReplyBytes: number;
+  /** Replaced pools that still have a request under way. */
+  readonly #draining = new Set<Dispatcher>();
   #sockets: Sockets | undefined;
   #closed = false;
 
@@ -93,7 +95,7 @@ export class Transport {
   /** Fails what is under way, and everything after. */
   close(): void {
     this.#closed = true;
-    this.#sockets?.dispatcher.destroy(() => {});
+    for (const dispatcher of [this.#sockets?.dispatcher, ...this.#draining]) dispatcher?.destroy(() => {});
     this.#sockets = undefined;
   }
 
@@ -116,6 +118,11 @@ export class Transport {
       });
     } catch (error) {
       signal?.throwIfAborted();
+      // Whatever silenced this socket has likely silenced the idle ones, and each would cost a timeout of its own.
+      if (error instanceof DeadlineError && this.#sockets?.dispatcher === dispatcher) {
+        this.#sockets.dispatcher = openDispatcher(access, this.#options.denied);
+        this.#drain(dispatcher);
+      }
       throw error instanceof ApiError ? error : explainTransportError(error, peer);
     }
   }
@@ -124,20 +131,24 @@ export class Transport {
     if (this.#closed) throw new TransportError('ConnectionFailed', 'the connection is closed');
     const old = this.#sockets;
     if (old && sameSockets(old.access, access)) return old;
-    const { server, proxyUrl } = access.endpoint;
-    const url = new URL(server);
+    const url = new URL(access.endpoint.server);
     this.#sockets = {
       access,
       dispatcher: openDispatcher(access, this.#options.denied),
       origin: url.origin,
       pathPrefix: url.pathname.replace(/\/+$/, ''),
-      peer: proxyUrl === undefined ? url.host : `${url.host} (through the proxy ${new URL(proxyUrl).host})`,
+      peer: describePeer(access.endpoint),
       streams: new Set(),
     };
     for (const stream of old?.streams ?? [])
       stream.abort(new TransportError('ConnectionFailed', 'the connection was replaced'));
-    old?.dispatcher.close(() => {});
+    if (old) this.#drain(old.dispatcher);
     return this.#sockets;
+  }
+
+  #drain(dispatcher: Dispatcher): void {
+    this.#draining.add(dispatcher);
+    dispatcher.close(() => this.#draining.delete(dispatcher));
   }
 
   #headers({ credential: { token } }: Access, request: KubeRequest): Record<string, string> {
