@@ -42,7 +42,7 @@ export class Loop {
 
   /** Resolves when the rounds that are under way or asked for by now have ended. Starts none. */
   idle(): Promise<void> {
-    return Promise.resolve(this.#queued ?? this.#running);
+    return this.#latest;
   }
 
   stop(): void {
