@@ -64,7 +64,7 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [multicluster.x-k8s.io]
     resources: [clusterprofiles]
-    verbs: [get, create, update, delete]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [multicluster.x-k8s.io]
     resources: [clusterprofiles/status]
     verbs: [update]

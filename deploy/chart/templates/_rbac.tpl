@@ -5,7 +5,7 @@
   verbs: [get, list, watch, create, update, delete]
 - apiGroups: [multicluster.x-k8s.io]
   resources: [clusterprofiles]
-  verbs: [get, create, update, delete]
+  verbs: [get, list, watch, create, update, delete]
 - apiGroups: [multicluster.x-k8s.io]
   resources: [clusterprofiles/status]
   verbs: [update]
