@@ -37,6 +37,7 @@ export function withDeadline<T>(
     const onAbort = (): void => giveUp(signal?.reason);
     const cancelTimer = clock.after(ms, () => giveUp(new DeadlineError(ms)));
     signal?.addEventListener('abort', onAbort);
-    Promise.resolve(controller.signal).then(work).finally(release).then(resolve, reject);
+    // Started at once, so that nothing comes between the caller's checks and the work.
+    new Promise<T>((settle) => settle(work(controller.signal))).finally(release).then(resolve, reject);
   });
 }
