@@ -1,0 +1,112 @@
+import { afterEach, expect, test, vi } from 'vitest';
+import { operatorOptions } from '../../../src/cli/run-options.ts';
+import { runCommand } from '../../../src/cli/run.ts';
+
+afterEach(() => void vi.unstubAllEnvs());
+
+const variableOf = (flag: string) => `MOORING_${flag.slice(2).toUpperCase().replaceAll('-', '_')}`;
+
+function optionsFrom(args: string[], env: Record<string, string> = {}) {
+  vi.unstubAllEnvs();
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+  const command = runCommand()
+    .exitOverride()
+    .action(() => {});
+  return operatorOptions(command.parse(args, { from: 'user' }));
+}
+
+const RIGHT: [flag: string, text: string, options: object][] = [
+  ['--kubeconfig', '/etc/a,b', { kubeconfig: '/etc/a,b' }],
+  ['--context', 'hub', { context: 'hub' }],
+  ['--watch-namespace', 'a, b,a', { watchNamespaces: ['a', 'b'] }],
+  ['--selector', 'shard in (a,b)', { selector: [{ key: 'shard', operator: 'In', values: ['a', 'b'] }] }],
+  ['--leader-elect', 'True', { leaderElect: true }],
+  ['--leader-elect', 'false', { leaderElect: false }],
+  ['--leader-elect-namespace', 'ops\n', { leaderElectNamespace: 'ops' }],
+  ['--hub-name', 'eu-1', { hubName: 'eu-1' }],
+  ['--listen-address', ':9090', { listen: { port: 9090 } }],
+  ['--listen-address', '[::1]:9090', { listen: { host: '::1', port: 9090 } }],
+  ['--listen-address', 'localhost:0', { listen: { host: 'localhost', port: 0 } }],
+  ['--operator-identity-namespace', 'fleet', { operatorIdentityNamespaces: ['fleet'] }],
+  [
+    '--allow-output',
+    'a:b,*:c',
+    {
+      allowedOutputs: [
+        { from: 'a', to: 'b' },
+        { from: '*', to: 'c' },
+      ],
+    },
+  ],
+  ['--allow-insecure-tls', 'true', { allowInsecureTls: true }],
+  ['--allow-insecure-tls', 'false', { allowInsecureTls: false }],
+  ['--deny-cidr', '10.0.0.0/8,::1', { deniedRanges: ['10.0.0.0/8', '::1'] }],
+  ['--log-level', 'DEBUG', { logLevel: 'debug' }],
+];
+
+const WRONG: [flag: string, texts: string[], mend: string][] = [
+  ['--watch-namespace', ['Fleet', '*', 'a,', 'a\nb'], 'give the name of a namespace'],
+  ['--selector', ['a in b', 'a=b c', 'a\n=\nb\nc'], 'write key=value'],
+  ['--leader-elect', ['yes', '1'], 'give true or false'],
+  ['--leader-elect-namespace', ['a/b'], 'give the name of a namespace'],
+  ['--hub-name', ['a.b', 'a'.repeat(41)], 'give at most 40'],
+  ['--listen-address', ['8080', ':65536', '::1:80', '[a]:80', 'http://a:80'], 'give [HOST]:PORT'],
+  ['--operator-identity-namespace', ['*'], 'give the name of a namespace'],
+  ['--allow-output', ['a', 'a:*', 'a:b:c', ':b'], 'as FROM:TO'],
+  ['--allow-insecure-tls', ['no'], 'give true or false'],
+  ['--deny-cidr', ['10.0.0.0/33', 'example.com'], 'like 10.0.0.0/8'],
+  ['--log-level', ['verbose'], 'give one of trace, debug'],
+];
+
+test('by default nothing is granted, and link-local addresses are denied', () => {
+  expect(optionsFrom([])).toEqual({
+    watchNamespaces: [],
+    selector: [],
+    leaderElect: false,
+    hubName: 'mooring',
+    listen: { port: 8080 },
+    operatorIdentityNamespaces: [],
+    allowedOutputs: [],
+    allowInsecureTls: false,
+    deniedRanges: ['169.254.0.0/16', 'fe80::/10'],
+    logLevel: 'info',
+  });
+});
+
+test('the cases here cover every flag', () => {
+  expect(new Set(RIGHT.map(([flag]) => flag))).toEqual(new Set(runCommand().options.map(({ long }) => long)));
+});
+
+test.for(RIGHT)('%s %j is read, from its variable too, which counts as unset when empty', ([flag, text, options]) => {
+  const defaults = optionsFrom([]);
+  expect(optionsFrom([flag, text])).toEqual({ ...defaults, ...options });
+  expect(optionsFrom([], { [variableOf(flag)]: text })).toEqual({ ...defaults, ...options });
+  expect(optionsFrom([], { [variableOf(flag)]: '' })).toEqual(defaults);
+});
+
+test.for(WRONG)('a wrong %s gives one line with its source and the mend', ([flag, texts, mend]) => {
+  for (const text of texts) {
+    const variable = variableOf(flag);
+    for (const [source, read] of [
+      [flag, () => optionsFrom([flag, text])],
+      [`${variable} (${flag})`, () => optionsFrom([], { [variable]: text })],
+    ] as const) {
+      expect(read).toThrow(`invalid ${source} "`);
+      expect(read).toThrow(mend);
+      expect(read).toThrow(/^.*$/);
+    }
+  }
+});
+
+test('a flag repeats, stands alone as a switch, and takes the place of its variable', () => {
+  const args = ['--watch-namespace=a', '--leader-elect', '--watch-namespace', 'b', '--allow-insecure-tls=false'];
+  expect(optionsFrom(args, { MOORING_WATCH_NAMESPACE: 'c', MOORING_ALLOW_INSECURE_TLS: 'true' })).toMatchObject({
+    watchNamespaces: ['a', 'b'],
+    leaderElect: true,
+    allowInsecureTls: false,
+  });
+});
+
+test('an empty --watch-namespace is refused, not read as all', () => {
+  expect(() => optionsFrom(['--watch-namespace', ''])).toThrow('invalid --watch-namespace ""');
+});

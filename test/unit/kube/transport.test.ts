@@ -1,0 +1,341 @@
+import { createServer } from 'node:http';
+import { connect } from 'node:net';
+import { pipeline, Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { setImmediate } from 'node:timers/promises';
+import { TLSSocket } from 'node:tls';
+import * as fc from 'fast-check';
+import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
+import type { Access, Endpoint } from '../../../src/kube/access.ts';
+import type { TransportOptions } from '../../../src/kube/transport.ts';
+import { AddressRanges } from '../../../src/runtime/addresses.ts';
+import { Listener } from '../../sandbox/clouds/wire.ts';
+import { eventually } from '../../sandbox/eventually.ts';
+import { Authority } from '../../sandbox/pki.ts';
+import { Relay } from '../../sandbox/relay.ts';
+import { authority, openTransport, serve } from './loopback.ts';
+
+const ROOT = { path: '/' };
+const stranger = await Authority.create('stranger');
+const soon = (condition: () => boolean) => eventually(condition, { interval: 2, timeout: 20_000 });
+const caught = (error: unknown) => error;
+
+const edited = (access: Access, changes: Partial<Endpoint>): Access => ({
+  ...access,
+  endpoint: { ...access.endpoint, ...changes },
+});
+
+/** The reply's text, or the error. */
+const outcomeOf = (access: Access, options?: Partial<TransportOptions>) =>
+  openTransport(options).transport.send(access, ROOT).catch(caught);
+
+afterEach(() => void vi.unstubAllEnvs());
+
+test("sends the server's path prefix, an encoded query, the token and JSON", async () => {
+  const { access, requests } = await serve(async (request, response) => response.end(await text(request)));
+  const reply = await openTransport().transport.send(edited(access, { server: `${access.endpoint.server}/k8s/c-1/` }), {
+    method: 'POST',
+    path: '/api',
+    query: { labelSelector: 'a=b&c', unset: undefined },
+    body: { name: 'größe' },
+  });
+  expect(reply).toBe('{"name":"größe"}');
+  expect(requests[0]?.url).toBe('/k8s/c-1/api?labelSelector=a%3Db%26c');
+  expect(requests[0]?.headers).toMatchObject({
+    authorization: 'Bearer first',
+    'content-type': 'application/json',
+    'user-agent': 'test',
+  });
+});
+
+test('lets beforeWrite stop every write, and no read', async () => {
+  const { access, requests } = await serve();
+  const { transport } = openTransport({
+    beforeWrite() {
+      throw new Error('not the leader');
+    },
+  });
+  for (const method of ['POST', 'PUT', 'PATCH', 'DELETE'] as const)
+    await expect(transport.send(access, { ...ROOT, method })).rejects.toThrow('not the leader');
+  await transport.send(access, ROOT);
+  expect(requests.map(({ method }) => method)).toEqual(['GET']);
+});
+
+describe('an exchange ends', () => {
+  test.for([undefined, 200, 500])('at its deadline, and frees the socket, after the status %s', async (status) => {
+    const { access, requests } = await serve((_, response) => status && response.writeHead(status).write('{"half":'));
+    const { transport, clock } = openTransport({ timeoutMs: 5000 });
+    let outcome: unknown;
+    void transport.send(access, ROOT).catch((error) => (outcome = error));
+    await soon(() => requests.length === 1);
+    await clock.advance(4999);
+    expect(outcome).toBeUndefined();
+    await clock.advance(1);
+    expect(outcome).toMatchObject({ reason: 'Timeout', message: expect.stringMatching(/\d did not answer in time$/) });
+    await soon(() => requests[0]?.socket.destroyed === true);
+  });
+
+  test('with the reason of its signal', async () => {
+    const caller = new AbortController();
+    const { access } = await serve(() => caller.abort('stopped'));
+    await expect(openTransport().transport.send(access, { ...ROOT, signal: caller.signal })).rejects.toBe('stopped');
+  });
+
+  test('at a close, also on sockets that were replaced', async () => {
+    const { access, requests } = await serve(() => {});
+    const { transport, clock } = openTransport();
+    const hung = [access, edited(access, { insecure: true })].map((each) => transport.send(each, ROOT).catch(caught));
+    await soon(() => requests.length === 2);
+    transport.close();
+    expect(await Promise.all(hung)).toMatchObject([{ reason: 'ConnectionFailed' }, { reason: 'ConnectionFailed' }]);
+    await expect(transport.send(access, ROOT)).rejects.toThrow('the connection is closed');
+    expect(clock.pending).toBe(0);
+  });
+
+  test.for(['reply', 'refusal', 'line'])('when a %s passes the limit', async (kind) => {
+    const { access } = await serve((_, response) => {
+      const flood = Readable.from(Array(10_000).fill(Buffer.alloc(65_536, 'a')));
+      pipeline(flood, response.writeHead(kind === 'refusal' ? 500 : 200), () => {});
+    });
+    const { transport } = openTransport({ maxReplyBytes: 2 ** 20 });
+    const reply = kind === 'line' ? transport.stream(access, ROOT, () => {}) : transport.send(access, ROOT);
+    await expect(reply).rejects.toThrow('the reply is over the limit of 1 MiB');
+  });
+
+  test('with an error, not with half a reply, when the socket breaks', async () => {
+    const { access } = await serve((request, response) => response.write('half', () => request.socket.destroy()));
+    expect(await outcomeOf(access)).toMatchObject({ reason: 'ConnectionFailed' });
+  });
+
+  test('at a redirect', async () => {
+    const target = await serve();
+    const { access } = await serve((_, response) =>
+      response.writeHead(307, { location: target.access.endpoint.server }).end(),
+    );
+    expect(await outcomeOf(access)).toMatchObject({ status: 307 });
+    expect(target.requests).toEqual([]);
+  });
+});
+
+test('a stream gives whole lines however the bytes are cut, and bounds only each line', async () => {
+  let chunks: Buffer[] = [];
+  const { access } = await serve((_, response) => pipeline(Readable.from(chunks), response, () => {}));
+  const { transport } = openTransport({ maxReplyBytes: 40 });
+  const line = fc.string({ unit: fc.constantFrom('a', '"', '\r', 'é', '東', '😀', '\u2028'), maxLength: 10 });
+  await fc.assert(
+    fc.asyncProperty(fc.array(line), fc.array(fc.nat(80)), async (lines, cuts) => {
+      const bytes = Buffer.from(`${lines.map((each) => `${each}\n`).join('')}unfinished`);
+      chunks = [0, ...cuts].toSorted((a, b) => a - b).map((cut, index, all) => bytes.subarray(cut, all[index + 1]));
+      const seen: string[] = [];
+      await transport.stream(access, ROOT, (each) => seen.push(each));
+      expect(seen).toEqual(lines);
+    }),
+    { seed: 1 },
+  );
+});
+
+describe('sockets', () => {
+  test('are kept through a new token', async () => {
+    const { access, requests } = await serve();
+    const { transport } = openTransport();
+    for (const token of ['a', 'b', 'c']) {
+      await transport.send({ endpoint: { ...access.endpoint }, credential: { token } }, ROOT);
+      await setImmediate();
+    }
+    expect(requests.map(({ headers }) => headers.authorization)).toEqual(['Bearer a', 'Bearer b', 'Bearer c']);
+    expect(new Set(requests.map(({ socket }) => socket)).size).toBe(1);
+  });
+
+  test('are replaced for a new CA, which may be a bundle', async () => {
+    const { access, requests } = await serve();
+    const { transport } = openTransport();
+    await transport.send(access, ROOT);
+    await expect(transport.send(edited(access, { ca: stranger.cert }), ROOT)).rejects.toThrow('TLS with');
+    await soon(() => requests[0]?.socket.destroyed === true);
+    expect(await transport.send(edited(access, { ca: stranger.cert + authority.cert }), ROOT)).toBe('ok');
+  });
+
+  test('are replaced for a new client certificate', async () => {
+    const { access } = await serve(({ socket }, response) =>
+      response.end(socket instanceof TLSSocket && socket.getPeerCertificate().subject.CN),
+    );
+    const { transport } = openTransport();
+    for (const user of ['ann', 'bob']) {
+      const credential = { clientCertificate: await authority.issueClient({ user }) };
+      expect(await transport.send({ ...access, credential }, ROOT)).toBe(user);
+    }
+  });
+
+  test('are replaced for a new address, which ends streams but lets requests finish', async () => {
+    const finish: (() => void)[] = [];
+    const old = await serve((_, response) => finish.push(() => response.end('old')));
+    const { transport } = openTransport();
+    const request = transport.send(old.access, ROOT);
+    const stream = transport.stream(old.access, ROOT, () => {}).catch(caught);
+    await soon(() => finish.length === 2);
+    expect(await transport.send((await serve()).access, ROOT)).toBe('ok');
+    expect(await stream).toMatchObject({ message: 'the connection was replaced' });
+    for (const end of finish) end();
+    expect(await request).toBe('old');
+    await soon(() => old.listener.openConnections === 0);
+  });
+
+  test('that all went silent cost one timeout, not one each', async () => {
+    const { access: direct, listener } = await serve();
+    const relay = await Relay.start(listener.port);
+    onTestFinished(() => relay.stop());
+    const access = edited(direct, { server: `https://127.0.0.1:${relay.port}` });
+    const { transport, clock } = openTransport({ timeoutMs: 1000 });
+    const burst = () => Promise.all(Array.from({ length: 5 }, () => transport.send(access, ROOT)));
+    await burst();
+    await relay.set('drop');
+    await relay.set('pass');
+    await setImmediate();
+    const lost = transport.send(access, ROOT).catch(caught);
+    await clock.advance(1000);
+    expect(await lost).toMatchObject({ reason: 'Timeout' });
+    expect(await burst()).toEqual(Array(5).fill('ok'));
+  });
+});
+
+describe('a failure has its reason, and the same words each time', () => {
+  test.for<[string, Partial<Endpoint>, RegExp]>([
+    ['DNSFailed', { server: 'https://absent.invalid' }, /^cannot resolve absent.invalid$/],
+    ['TLSFailed', { ca: stranger.cert }, /^TLS with [\d.:]+ failed \(\w+\)$/],
+    ['TLSFailed', { ca: undefined }, /^TLS with/],
+    ['TLSFailed', { serverName: 'other.test' }, /^TLS with [\d.:]+ failed \(ERR_TLS_CERT_ALTNAME_INVALID\)$/],
+    ['TLSFailed', { serverName: '127.0.0.8' }, /ALTNAME_INVALID/],
+    ['ConnectionFailed', { proxyUrl: 'http://ann:secret@127.0.0.1:99999' }, /^the cluster's proxy is no valid URL/],
+  ])('%s (%#)', async ([reason, changes, message]) => {
+    const { access, requests } = await serve();
+    const first = await outcomeOf(edited(access, changes));
+    expect(first).toMatchObject({ reason, message: expect.stringMatching(message) });
+    expect(String(await outcomeOf(edited(access, changes)))).toBe(String(first));
+    expect(requests).toEqual([]);
+  });
+
+  test('for a closed port, a port without TLS, and a key that is none', async () => {
+    const { access, listener } = await serve();
+    const plain = await new Listener(createServer()).listen();
+    onTestFinished(() => plain.close());
+    const clientCertificate = { cert: authority.cert, key: 'none' };
+    expect(await outcomeOf({ ...access, credential: { clientCertificate } })).toMatchObject({ reason: 'TLSFailed' });
+    expect(await outcomeOf(edited(access, { server: `https://127.0.0.1:${plain.port}` }))).toMatchObject({
+      reason: 'TLSFailed',
+    });
+    listener.close();
+    expect(await outcomeOf(access)).toMatchObject({
+      reason: 'ConnectionFailed',
+      message: `the connection to 127.0.0.1:${listener.port} was refused`,
+    });
+  });
+
+  test("which are the server's own only if it is trusted", async () => {
+    const { access } = await serve((_, response) =>
+      response.writeHead(429, 'its words', { 'retry-after': '7' }).end('{"message":"its words"}'),
+    );
+    expect(await outcomeOf(access)).toMatchObject({ message: 'its words', status: 429, retryAfterMs: 7000 });
+    expect(await outcomeOf(access, { untrusted: true })).toMatchObject({
+      message: 'GET / was answered with 429 Too Many Requests',
+    });
+  });
+});
+
+test('a server is known by another name or address, or not at all, if the endpoint says so', async () => {
+  const { access, requests } = await serve(undefined, await authority.issueServer(['kubernetes', '127.0.0.9']));
+  for (const changes of [{ serverName: 'kubernetes' }, { serverName: '127.0.0.9' }, { insecure: true }])
+    expect(await outcomeOf(edited(access, changes))).toBe('ok');
+  expect(requests.map(({ socket }) => Reflect.get(socket, 'servername'))).toEqual(['kubernetes', false, false]);
+});
+
+/** A CONNECT proxy that leads every target to one loopback port. */
+async function startProxy(port: number, status = 200) {
+  const tunnels: { target?: string; login?: string }[] = [];
+  const server = createServer().on('connect', ({ url, headers }, client) => {
+    tunnels.push({ target: url, login: headers['proxy-authorization'] });
+    client.write(`HTTP/1.1 ${status} its words\r\n\r\n`);
+    if (status === 200) pipeline(client, connect(port, '127.0.0.1'), client, () => {});
+  });
+  const listener = await new Listener(server).listen();
+  onTestFinished(() => listener.close());
+  return { host: `127.0.0.1:${listener.port}`, tunnels, listener };
+}
+
+describe('a denied range', () => {
+  const denied = new AddressRanges(['127.0.0.0/8', '::1']);
+
+  test.for(['127.0.0.1', 'localhost', '0x7f.1', '[::ffff:127.0.0.1]'])('is not dialled as %s', async (host) => {
+    const { access, listener } = await serve();
+    const proxy = await startProxy(listener.port);
+    for (const changes of [
+      { server: `https://${host}:${listener.port}` },
+      { server: 'https://cluster.test', proxyUrl: `http://${host}:${proxy.listener.port}` },
+    ]) {
+      expect(await outcomeOf(edited(access, changes), { denied })).toMatchObject({
+        reason: 'NotPermitted',
+        message: expect.stringMatching(/lies in a denied address range$/),
+      });
+    }
+    expect([listener.openConnections, proxy.listener.openConnections]).toEqual([0, 0]);
+  });
+
+  test('leaves other addresses alone, and is not asked of a proxy', async () => {
+    const { access, listener } = await serve();
+    const proxy = await startProxy(listener.port);
+    const options = { denied: new AddressRanges(['127.0.0.9']) };
+    expect(await outcomeOf(edited(access, { server: `https://localhost:${listener.port}` }), options)).toBe('ok');
+    const through = edited(access, { server: 'https://127.0.0.9', proxyUrl: `http://${proxy.host}` });
+    expect(await outcomeOf(through, options)).toMatchObject({ reason: 'NotPermitted' });
+    expect(proxy.tunnels).toEqual([]);
+  });
+
+  test("does not apply to the administrator's own proxy", async () => {
+    const { access, listener } = await serve();
+    vi.stubEnv('HTTPS_PROXY', (await startProxy(listener.port)).host);
+    expect(await outcomeOf(edited(access, { server: 'https://cluster.test' }), { denied })).toBe('ok');
+  });
+});
+
+describe('a proxy', () => {
+  test('carries many requests in one tunnel, and alone sees its password', async () => {
+    const { access, listener, requests } = await serve();
+    const proxy = await startProxy(listener.port);
+    const { transport } = openTransport();
+    const through = edited(access, { server: 'https://cluster.test', proxyUrl: `http://ann:p%40ss@${proxy.host}` });
+    for (let count = 0; count < 3; count++) await transport.send(through, ROOT).then(() => setImmediate());
+    expect(proxy.tunnels).toEqual([{ target: 'cluster.test:443', login: `Basic ${btoa('ann:p@ss')}` }]);
+    expect(requests.map(({ headers }) => headers['proxy-authorization'])).toEqual(Array(3).fill(undefined));
+  });
+
+  test('leaves the check of the certificate as it is', async () => {
+    const { access, listener } = await serve();
+    const proxyUrl = `http://${(await startProxy(listener.port)).host}`;
+    for (const server of ['https://other.test', 'https://127.0.0.8']) {
+      expect(await outcomeOf(edited(access, { proxyUrl, server }))).toMatchObject({ reason: 'TLSFailed' });
+      expect(await outcomeOf(edited(access, { proxyUrl, server, serverName: 'cluster.test' }))).toBe('ok');
+    }
+  });
+
+  test("of the environment yields to NO_PROXY, and both to the endpoint's", async () => {
+    const { access, listener } = await serve();
+    const [ambient, own] = [await startProxy(listener.port), await startProxy(listener.port)];
+    const named = edited(access, { server: 'https://cluster.test' });
+    vi.stubEnv('HTTPS_PROXY', `http://${ambient.host}`);
+    expect(await outcomeOf(named)).toBe('ok');
+    expect(await outcomeOf(edited(named, { proxyUrl: `http://${own.host}` }))).toBe('ok');
+    vi.stubEnv('NO_PROXY', '.test');
+    expect(await outcomeOf(named)).toMatchObject({ reason: 'DNSFailed' });
+    expect(await outcomeOf(edited(named, { proxyUrl: `http://${own.host}` }))).toBe('ok');
+    expect([ambient.tunnels.length, own.tunnels.length]).toEqual([1, 2]);
+  });
+
+  test.for([403, 407, 502])('that answers %s is named, without its password or its words', async (status) => {
+    const { access, listener } = await serve();
+    const proxy = await startProxy(listener.port, status);
+    vi.stubEnv('HTTPS_PROXY', `http://ann:secret@${proxy.host}`);
+    expect(await outcomeOf(edited(access, { server: 'https://cluster.test' }))).toMatchObject({
+      reason: 'ConnectionFailed',
+      message: `the connection to cluster.test (through the proxy ${proxy.host}) failed: the proxy answered ${status}`,
+    });
+  });
+});

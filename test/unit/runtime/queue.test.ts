@@ -1,0 +1,149 @@
+import * as fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { type Priority, type QueueOptions, WorkQueue } from '../../../src/runtime/queue.ts';
+import { FakeClock } from '../../support/fake-clock.ts';
+
+function queueWith(workers: number, handle: QueueOptions['handle']) {
+  const clock = new FakeClock();
+  const errors: string[] = [];
+  return { clock, errors, queue: new WorkQueue({ clock, workers, handle, onError: (key) => errors.push(key) }) };
+}
+
+/** A queue whose handlers end when the test says so. */
+function manualQueue(workers: number) {
+  const started: string[] = [];
+  const running: { key: string; done: PromiseWithResolvers<number | undefined> }[] = [];
+  const parts = queueWith(workers, (key) => {
+    const done = Promise.withResolvers<number | undefined>();
+    started.push(key);
+    running.push({ key, done });
+    return done.promise;
+  });
+  const drain = async () => {
+    await parts.clock.advance(0);
+    while (running.length > 0) {
+      for (const { done } of running.splice(0)) done.resolve(undefined);
+      await parts.clock.advance(0);
+    }
+  };
+  return { ...parts, started, running, drain };
+}
+
+const addition = fc.record({
+  key: fc.constantFrom('a', 'b', 'c', 'd', 'e'),
+  priority: fc.constantFrom<Priority>('normal', 'backlog'),
+});
+
+test('never runs a key twice at once, loses nothing, invents nothing and leaves no worker idle', async () => {
+  const step = fc.oneof(
+    addition,
+    fc.record({ end: fc.nat(), how: fc.constantFrom('done', 'again', 'fail') }),
+    fc.record({ pass: fc.nat(200) }),
+  );
+  await fc.assert(
+    fc.asyncProperty(fc.integer({ min: 1, max: 3 }), fc.array(step, { size: 'medium' }), async (workers, steps) => {
+      const { queue, clock, started, running, drain } = manualQueue(workers);
+      const owed = new Set<string>();
+      const settle = () => {
+        for (const key of started.splice(0)) expect(owed.delete(key), `${key} was asked for`).toBe(true);
+      };
+      for (const next of steps) {
+        if ('key' in next) {
+          owed.add(next.key);
+          queue.add(next.key, next.priority);
+        } else if ('end' in next) {
+          const [handler] = running.splice(next.end % running.length, 1);
+          if (handler && next.how !== 'done') owed.add(handler.key);
+          if (next.how === 'fail') handler?.done.reject(new Error('failed'));
+          else handler?.done.resolve(next.how === 'again' ? 100 : undefined);
+        }
+        await clock.advance('pass' in next ? next.pass : 0);
+        settle();
+        expect(new Set(running.map(({ key }) => key)).size).toBe(running.length);
+        expect(running.length).toBeLessThanOrEqual(workers);
+        if (queue.depth > 0) expect(running).toHaveLength(workers);
+      }
+      await clock.advance(10_000);
+      await drain();
+      settle();
+      expect([...owed]).toEqual([]);
+      expect(clock.pending).toBe(0);
+    }),
+    { seed: 1, numRuns: 100 },
+  );
+});
+
+test('holds one entry per key, fresh keys before the backlog, each in order of arrival', async () => {
+  await fc.assert(
+    fc.asyncProperty(fc.array(addition), async (additions) => {
+      const { queue, started, drain } = manualQueue(1);
+      queue.add('busy');
+      for (const { key, priority } of additions) queue.add(key, priority);
+      const keys = (wanted: Priority) => additions.filter(({ priority }) => priority === wanted).map(({ key }) => key);
+      const expected = [...new Set([...keys('normal'), ...keys('backlog')])];
+      expect(queue.depth).toBe(expected.length);
+      await drain();
+      expect(started).toEqual(['busy', ...expected]);
+    }),
+    { seed: 1 },
+  );
+});
+
+test('runs a key that its own handler adds afterwards', async () => {
+  const trace: string[] = [];
+  const { queue, clock } = queueWith(2, async (key, priority) => {
+    if (trace.push(`start ${priority}`) === 1) queue.add(key);
+    await Promise.resolve();
+    return void trace.push('end');
+  });
+  queue.add('a', 'backlog');
+  await clock.advance(0);
+  expect(trace).toEqual(['start backlog', 'end', 'start normal', 'end']);
+});
+
+test('backs off to 10 s, does not make an edit wait, and forgets failures after a success', async () => {
+  const times: number[] = [];
+  let failing = true;
+  const { queue, clock, errors } = queueWith(1, async () => {
+    times.push(clock.monotonic());
+    if (failing) throw new Error('failed');
+    return undefined;
+  });
+  queue.add('a');
+  await clock.advance(60_000);
+  const waits = times.slice(1).map((time, index) => time - (times[index] ?? 0));
+  expect(waits[0]).toBeLessThanOrEqual(50);
+  expect(waits.at(-1)).toBeGreaterThanOrEqual(8000);
+  expect(Math.max(...waits)).toBeLessThanOrEqual(10_000);
+  expect(errors).toHaveLength(times.length);
+
+  times.length = 0;
+  failing = false;
+  queue.add('a');
+  await clock.advance(20_000);
+  expect(times).toEqual([60_000]);
+  failing = true;
+  queue.add('a');
+  await clock.advance(50);
+  expect(times).toHaveLength(3);
+});
+
+test('at a stop waits for what runs, starts nothing and leaves no timer', async () => {
+  const { queue, clock, started, running } = manualQueue(1);
+  for (const key of ['delayed', 'running', 'waiting']) queue.add(key);
+  await clock.advance(0);
+  running.pop()?.done.resolve(1000);
+  await clock.advance(0);
+  let stopped = false;
+  void queue.stop().then(() => (stopped = true));
+  queue.add('late');
+  await clock.advance(0);
+  expect(stopped).toBe(false);
+  running.pop()?.done.resolve(1000);
+  await clock.advance(0);
+  expect({ stopped, started, timers: clock.pending }).toEqual({
+    stopped: true,
+    started: ['delayed', 'running'],
+    timers: 0,
+  });
+});
