@@ -48,8 +48,8 @@ export function durationFlag(flags: string, description: string, usual: string):
 
 /** A flag that may repeat, and may hold a comma-separated list. */
 export function listFlag(flags: string, description: string): Option {
-  return new Option(flags, `${description}; repeats`).argParser((text, earlier: string[] = []) => [
-    ...earlier,
+  return new Option(flags, `${description}; repeats`).argParser((text, earlier: string[] | undefined) => [
+    ...(earlier ?? []),
     ...text.split(',').map((item) => item.trim()),
   ]);
 }

@@ -42,7 +42,7 @@ function handDownFlags(program: Command, command: Command): void {
 
 export async function main(args: string[]): Promise<void> {
   // A reader that has seen enough is no failure, and must not cut a series of writes to the hub short.
-  process.stdout.on('error', (error) => codeOf(error) === 'EPIPE' || fail(`cannot write: ${error.message}`));
+  process.stdout.on('error', (error) => codeOf(error) === 'EPIPE' || fail(`cannot write: ${explain(error)}`));
   process.stderr.on('error', () => {});
   try {
     const program = createProgram();

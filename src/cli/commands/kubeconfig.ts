@@ -5,7 +5,7 @@ import { keyOf } from '../../kube/resource.ts';
 import { clusterEntry, userEntry, writeKubeconfig } from '../../kube/kubeconfig-write.ts';
 import { kubeconfigFiles } from '../../kube/user-files.ts';
 import { formatTime, systemClock } from '../../runtime/clock.ts';
-import { messageOf } from '../../runtime/errors.ts';
+import { explain } from '../explain.ts';
 import type { HubFlags } from '../flags.ts';
 import { getCluster, type Hub, openHub } from '../fleet/hub.ts';
 import { addContext, usesName } from '../merge/add-context.ts';
@@ -79,7 +79,7 @@ async function merge(hub: Hub, cluster: string, stored: StoredOutput, flags: Fla
     await refuseShadowing(name, target, existing);
     await editLocked(target, (text) => addContext(text, addition), systemClock);
   } catch (cause) {
-    throw new Error(`${target} is left as it was: ${messageOf(cause)}`, { cause });
+    throw new Error(`${target} is left as it was: ${explain(cause)}`, { cause });
   }
   say(`Context ${name} is in ${target}${flags.use ? ', and is the current one' : ''}.`);
 }

@@ -94,7 +94,8 @@ async function removeFinalizer({ client }: Hub, { resource, metadata }: Held): P
     if (uid !== metadata.uid || !finalizers?.includes(FINALIZER)) return;
     const patch = { metadata: { resourceVersion, finalizers: finalizers.filter((other) => other !== FINALIZER) } };
     try {
-      return void (await client.patch(resource, metadata, patch));
+      await client.patch(resource, metadata, patch);
+      return;
     } catch (error) {
       if (!hasStatus(error, 409) || tries === TRIES_ON_CONFLICT) throw error;
     }

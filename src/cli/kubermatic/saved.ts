@@ -3,7 +3,7 @@ import { parseAllDocuments } from 'yaml';
 import { z } from 'zod';
 import { textOf } from '../../kube/core.ts';
 import { keyOf, stringMap } from '../../kube/resource.ts';
-import { messageOf } from '../../runtime/errors.ts';
+import { explain } from '../explain.ts';
 import { type KubermaticObject, kubermaticClusters } from './translate.ts';
 
 const MAX_FILE_BYTES = 16 * 2 ** 20;
@@ -34,7 +34,7 @@ export async function readSaved(files: string[]): Promise<SavedObjects> {
     try {
       for (const document of documentsOf(await readText(file))) collect(document, saved);
     } catch (cause) {
-      throw new Error(`cannot read ${file === '-' ? 'stdin' : file}: ${messageOf(cause)}`, { cause });
+      throw new Error(`cannot read ${file === '-' ? 'stdin' : file}: ${explain(cause)}`, { cause });
     }
   }
   return saved;
@@ -53,11 +53,12 @@ async function readText(file: string): Promise<string> {
 }
 
 function documentsOf(text: string): unknown[] {
-  return parseAllDocuments(text, { version: '1.1', logLevel: 'error' }).map((document): unknown => {
+  return parseAllDocuments(text, { version: '1.1', logLevel: 'error' }).map((document) => {
     // The parser's own message quotes the line, which may hold a key.
     const [error] = document.errors;
     if (error) throw new Error(`line ${error.linePos?.[0].line} is not valid YAML (${error.code})`);
-    return document.toJS();
+    const value: unknown = document.toJS();
+    return value;
   });
 }
 

@@ -125,8 +125,13 @@ export async function translate(
   return { name, displayName: humanReadableName, provider, objects: [secret, cluster], notes };
 }
 
+interface Values {
+  optional: (key: string, inline?: string) => Promise<string | undefined>;
+  required: (key: string, inline?: string) => Promise<string>;
+}
+
 /** Kubermatic takes a value from the spec, and else from the referenced Secret, which is read only then. */
-function lookUp(ref: Reference, field: string, readSecret: SecretReader) {
+function lookUp(ref: Reference, field: string, readSecret: SecretReader): Values {
   const at = ref?.name === undefined ? undefined : { namespace: ref.namespace ?? 'kubermatic', name: ref.name };
   let reading: Promise<Record<string, string>> | undefined;
   const optional = async (key: string, inline?: string): Promise<string | undefined> =>

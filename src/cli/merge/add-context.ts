@@ -57,7 +57,8 @@ function parse(text: string): Document {
   // The parser's own message quotes the line, which may hold a token.
   const [error] = document.errors;
   if (error) throw new Error(`line ${error.linePos?.[0].line} is not valid YAML (${error.code})`);
-  if (!isMap(document.contents) && document.toJS()) throw new Error('it is not a kubeconfig');
+  const foreign = isMap(document.contents) ? (document.get('kind') || 'Config') !== 'Config' : Boolean(document.toJS());
+  if (foreign) throw new Error('it is not a kubeconfig');
   return document;
 }
 

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { mkdir, open, readFile, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { type Clock, sleep } from '../../runtime/clock.ts';
@@ -12,6 +13,8 @@ const LOCK_PAUSE_MS = 100;
  * Links to the file, its mode and its owner stay; a new one is for its owner alone.
  */
 export async function editLocked(path: string, edit: (text: string) => string, clock: Clock): Promise<void> {
+  // The rename would put a file in the place of a device or a pipe.
+  if (existsSync(path) && !(await stat(path)).isFile()) throw new Error('it is not a regular file');
   await mkdir(dirname(path), { recursive: true });
   const lock = `${path}.lock`;
   await acquire(lock, clock);

@@ -1,0 +1,144 @@
+import { chmod, lstat, readdir, readFile, rm, stat, symlink, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { addContext } from '../../../src/cli/merge/add-context.ts';
+import { editLocked } from '../../../src/cli/merge/locked-file.ts';
+import { type Clock, systemClock } from '../../../src/runtime/clock.ts';
+import { run, tempDir } from '../../sandbox/process.ts';
+
+const mine = `# Work first.
+apiVersion: v1
+kind: Config
+clusters:
+- name: "007" # the agent's
+  cluster: &shared
+    server: https://127.0.0.1:6443
+    x-build: 1.10
+- name: twin
+  cluster: *shared
+contexts:
+- name: work
+  context: {cluster: "007", user: me}
+current-context: work
+preferences: {}
+users:
+- name: me
+  user:
+    token: 0123
+`;
+
+const shop = {
+  name: 'shop',
+  owner: 'hub fleet/shop',
+  cluster: { server: 'https://127.0.0.2' },
+  user: { exec: { command: 'mooring', args: ['yes', '12'], provideClusterInfo: true } },
+  makeCurrent: false,
+};
+const read = (text: string) => parse(text, { version: '1.1' });
+
+describe('adding a context', () => {
+  test('only adds lines', () => {
+    const missing = mine.split('
+');
+    for (const line of addContext(mine, shop).split('
+')) if (line === missing[0]) missing.shift();
+    expect(missing).toEqual([]);
+  });
+
+  test.each(
+    Object.entries({
+      clean: mine,
+      CRLF: mine.replaceAll('\n', '\r\n'),
+      JSON: JSON.stringify(read(mine)),
+      empty: '',
+      'only a comment': '# nothing yet\n',
+      "kubectl's empty one":
+        'apiVersion: v1\nclusters: null\ncontexts: []\ncurrent-context: ""\nkind: Config\nusers:\n',
+    }),
+  )('to a file that is %s', (_, text) => {
+    const edited = addContext(text, { ...shop, makeCurrent: true });
+    const { clusters, users, contexts, 'current-context': current } = read(edited);
+    expect([clusters.at(-1), users.at(-1), contexts.at(-1), current]).toMatchObject([
+      { name: 'shop', cluster: shop.cluster },
+      { name: 'shop', user: shop.user },
+      { name: 'shop', context: { cluster: 'shop', user: 'shop' } },
+      'shop',
+    ]);
+    expect(users.slice(0, -1)).toEqual(read(text)?.users ?? []);
+    expect(/(?<!\r)\n/.test(edited)).toBe(!text.includes('\r'));
+    expect(edited.startsWith('{')).toBe(text.startsWith('{'));
+    expect(edited.includes('# nothing yet')).toBe(text.includes('# nothing yet'));
+    expect(addContext(edited, { ...shop, makeCurrent: true })).toBe(edited);
+  });
+
+  test('again brings the address up to date, and keeps the namespace that the user chose', () => {
+    const chosen = addContext(mine, shop).replace('    user: shop', '$&\n    namespace: billing');
+    const { clusters, contexts } = read(addContext(chosen, { ...shop, cluster: { server: 'https://127.0.0.3' } }));
+    expect(clusters.slice(2)).toMatchObject([{ cluster: { server: 'https://127.0.0.3' } }]);
+    expect(contexts.at(-1).context.namespace).toBe('billing');
+  });
+
+  test.each([
+    ["the user's own entry", mine, { name: 'me' }, 'it already has another user named me: choose a different --name'],
+    ["another cluster's entry", addContext(mine, shop), { owner: 'hub test/shop' }, 'another cluster named shop'],
+    ['broken YAML, without quoting it', mine.replace('0123', '"0123'), {}, /^line \d+ is not valid YAML \(\w+\)$/],
+    ['text', 'export PATH=/bin\n', {}, 'it is not a kubeconfig'],
+    ['another kind of object', 'apiVersion: v1\nkind: Secret\n', {}, 'it is not a kubeconfig'],
+  ])('refuses %s', (_, text, change, message) => {
+    expect(() => addContext(text, { ...shop, ...change })).toThrow(message);
+  });
+});
+
+describe('editing under the lock', () => {
+  const impatient: Clock = { ...systemClock, after: (_, callback) => systemClock.after(0, callback) };
+  const append = (path: string, more: string, clock = systemClock) => editLocked(path, (text) => text + more, clock);
+
+  test('keeps a link and the mode, and leaves no other file', async () => {
+    const dir = tempDir();
+    await writeFile(join(dir, 'real'), 'a');
+    await chmod(join(dir, 'real'), 0o640);
+    await symlink('real', join(dir, 'config'));
+    await append(join(dir, 'config'), 'b');
+    expect(await readFile(join(dir, 'real'), 'utf8')).toBe('ab');
+    expect((await lstat(join(dir, 'config'))).isSymbolicLink()).toBe(true);
+    expect((await stat(join(dir, 'real'))).mode & 0o777).toBe(0o640);
+    expect(await readdir(dir)).toEqual(['config', 'real']);
+  });
+
+  test('makes a new file for its owner alone', async () => {
+    const path = join(tempDir(), '.kube/config');
+    await append(path, 'a');
+    expect((await stat(path)).mode & 0o777).toBe(0o600);
+  });
+
+  test('loses none of several edits at once', async () => {
+    const path = join(tempDir(), 'config');
+    await Promise.all(['a', 'b', 'c', 'd'].map((letter) => append(path, letter)));
+    expect((await readFile(path, 'utf8')).split('').toSorted()).toEqual(['a', 'b', 'c', 'd']);
+  });
+
+  test("gives up on another program's lock, and leaves it", async () => {
+    const path = join(tempDir(), 'config');
+    await writeFile(path, 'a');
+    await writeFile(`${path}.lock`, '');
+    await expect(append(path, 'b', impatient)).rejects.toThrow(`remove ${path}.lock`);
+    expect(await readFile(path, 'utf8')).toBe('a');
+    await rm(`${path}.lock`);
+  });
+
+  test('leaves a file that is not UTF-8 byte for byte, and unlocked', async () => {
+    const dir = tempDir();
+    const bytes = Buffer.from('# caf\xe9\n', 'latin1');
+    await writeFile(join(dir, 'config'), bytes);
+    await expect(append(join(dir, 'config'), 'b')).rejects.toThrow('utf-8');
+    expect(await readFile(join(dir, 'config'))).toEqual(bytes);
+    expect(await readdir(dir)).toEqual(['config']);
+  });
+
+  test('refuses what is no regular file', async () => {
+    const dir = tempDir();
+    await run('mkfifo', [join(dir, 'config')]);
+    await expect(append(join(dir, 'config'), 'a')).rejects.toThrow('not a regular file');
+  });
+});

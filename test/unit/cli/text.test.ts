@@ -1,0 +1,96 @@
+import * as fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { relativeTime, serialize, table } from '../../../src/cli/format.ts';
+import { parseCloudId } from '../../../src/cli/import/cloud-id.ts';
+import { nodeProblem } from '../../../src/cli/start.ts';
+import { plain } from '../../../src/cli/terminal.ts';
+
+const units = [
+  '\x1b',
+  '[2J',
+  ']0;',
+  '\x07',
+  '\x7f',
+  '\x85',
+  '\x9b',
+  '\r',
+  '\n',
+  '\t',
+  '\u202e',
+  'é',
+  ' ',
+  'yes',
+  '"',
+  '\\',
+];
+const awkward = fc.string({ unit: fc.constantFrom(...units), maxLength: 12 });
+const seeded = { seed: 5, numRuns: 500 };
+
+test('plain text has nothing that a terminal acts on', () => {
+  expect(plain('a\x1b[31mb\r\nc\u202ed é')).toBe('ab c d é');
+  fc.assert(
+    fc.property(awkward, (text) => !/[\p{Cc}\p{Bidi_Control}]/u.test(plain(text))),
+    seeded,
+  );
+});
+
+test.each(['json', 'yaml'] as const)('%s keeps every value, with no raw control character', (format) => {
+  const keeps = (text: string) => {
+    const written = serialize(format, { text });
+    expect(written.replaceAll(/[\n\t]/g, '')).not.toMatch(/\p{Cc}/u);
+    expect(parse(`${written}\n`, { version: '1.1' })).toEqual({ text });
+  };
+  fc.assert(fc.property(awkward, keeps), seeded);
+});
+
+test('a table has one line a row, and a word in each cell', () => {
+  const lines = table(
+    [
+      ['shop', ''],
+      ['a\nb', 'c'],
+    ],
+    [
+      { title: 'A', text: (row) => row[0] },
+      { title: 'B', text: (row) => row[1] },
+    ],
+  );
+  expect(lines.map(plain)).toEqual(['A      B', 'shop   -', 'a b    c']);
+});
+
+test.each([
+  ['1970-01-01T00:01:59Z', 0, 'in 119s'],
+  ['1970-01-01T00:14:30Z', 0, 'in 14m'],
+  ['1970-01-01T00:00:00Z', 3 * 86_400_000, '3d ago'],
+  ['soon', 0, undefined],
+])('%s is, at %d, %s', (time, now, words) => {
+  expect(relativeTime(time, now)).toBe(words);
+});
+
+const gke = { project: 'acme', location: 'europe-west1-b', name: 'shop' };
+const aks = { subscriptionId: 's', resourceGroup: 'Prod', name: 'Shop' };
+
+test.each([
+  [
+    '"arn:aws-cn:eks:cn-north-1:000122223333:cluster/shop"\r',
+    { region: 'cn-north-1', accountId: '000122223333', name: 'shop' },
+  ],
+  ['projects/acme/locations/europe-west1-b/clusters/shop', gke],
+  ['https://container.googleapis.com/v1/projects/acme/zones/europe-west1-b/clusters/shop', gke],
+  ['//container.googleapis.com/projects/acme/locations/europe-west1-b/clusters/shop/', gke],
+  ['gke_acme_europe-west1-b_shop', gke],
+  ['/subscriptions/s/resourcegroups/Prod/providers/Microsoft.ContainerService/managedClusters/Shop', aks],
+  ['arn:aws:ecs:eu-central-1:111122223333:cluster/shop', undefined],
+  ['projects/acme/locations/europe-west1-b/clusters/shop/nodePools/a', undefined],
+])('the id %j', (id, block) => {
+  expect(parseCloudId(id)?.block).toEqual(block);
+});
+
+test('an ARN whose region is of another partition is refused', () => {
+  expect(() => parseCloudId('arn:aws:eks:cn-north-1:111122223333:cluster/shop')).toThrow('partition aws-cn');
+});
+
+test('Node 22.19 is the oldest that will do', () => {
+  const versions = ['18.20.0', '22.9.0', '22.18.9', '22.19.0', '24.0.0'];
+  expect(versions.filter((version) => !nodeProblem(version))).toEqual(['22.19.0', '24.0.0']);
+});
