@@ -122,14 +122,20 @@ describe('MooringClusterNotReady', () => {
 describe('MooringOutputExpiring', () => {
   test('pages before a token that is not renewed dies, and goes on after', () =>
     judge('MooringOutputExpiring', {
-      series: { [expiry]: () => 15 * MINUTE },
+      series: { [expiry]: () => 15 * MINUTE, [ready()]: () => 0 },
       fires: { from: 15 * MINUTE - 105, labels: { ...shop, severity: 'critical' } },
       until: 30 * MINUTE,
     }));
 
   test.for([10, 15, 60])('spares a token of %i minutes that is renewed in time', (minutes) =>
-    judge('MooringOutputExpiring', { series: { [expiry]: renewed(minutes * MINUTE) }, until: 2 * HOUR }),
+    judge('MooringOutputExpiring', {
+      series: { [expiry]: renewed(minutes * MINUTE), [ready()]: () => 1 },
+      until: 2 * HOUR,
+    }),
   );
+
+  test('spares a paused cluster', () =>
+    judge('MooringOutputExpiring', { series: { [expiry]: () => 15 * MINUTE }, until: 30 * MINUTE }));
 });
 
 describe('MooringRenewalOverdue', () => {

@@ -16,11 +16,13 @@ groups:
 
       # Renewal comes with at least a fifth of the life left: 180 s of an EKS token, 120 s of the shortest ttl.
       # Counting from the sample's own time keeps a slow scrape from looking like a late renewal.
+      # A paused cluster has no mooring_cluster_ready: its tokens run out on purpose, which is worth only a warning.
       - alert: MooringOutputExpiring
         expr: |
           min by (cluster_namespace, cluster_name) (
             mooring_cluster_output_expiry_timestamp_seconds - timestamp(mooring_cluster_output_expiry_timestamp_seconds)
           ) < 115
+          and on (cluster_namespace, cluster_name) mooring_cluster_ready
         labels:
           severity: critical
         annotations:
