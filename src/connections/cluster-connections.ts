@@ -7,7 +7,7 @@ import { loadUserConfig } from '../kube/user-config.ts';
 import { systemClock } from '../runtime/clock.ts';
 import { USER_AGENT } from '../runtime/version.ts';
 import { type ApiServer, type ClusterConnection, Connection, type Settings } from './connection.ts';
-import { ClusterConnectionError, type ClusterRef } from './errors.ts';
+import { ClusterConnectionError, ClusterNotFoundError, type ClusterRef } from './errors.ts';
 import { readEtcdIdentity } from './etcd-identity.ts';
 import { type EtcdStatus, readEtcd } from './etcd.ts';
 import type { Machine, MachineFilter, MachinePool, MachinePoolFilter } from './machines.ts';
@@ -109,6 +109,8 @@ export class ClusterConnections {
   async #get({ namespace, name }: ClusterRef): Promise<Connection> {
     const cluster = { namespace, name };
     if (this.#closed) throw new ClusterConnectionError(cluster, new Error('these connections are closed'));
+    // Such names would ask the hub for something other than a Secret.
+    if (!/^[a-z0-9-]+\/[a-z0-9.-]+$/.test(`${namespace}/${name}`)) throw new ClusterNotFoundError(cluster);
     const key = keyOf(cluster);
     const connection = this.#connections.get(key) ?? new Connection(cluster, this.#settings);
     this.#connections.set(key, connection);

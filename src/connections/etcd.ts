@@ -8,6 +8,7 @@ import { ApiError, explainTransportError, hasStatus } from '../kube/errors.ts';
 import { pods, portForward } from '../kube/port-forward.ts';
 import { type Clock, systemClock } from '../runtime/clock.ts';
 import { withDeadline } from '../runtime/deadline.ts';
+import { codeOf } from '../runtime/errors.ts';
 import { EtcdError } from './errors.ts';
 import type { EtcdIdentity } from './etcd-identity.ts';
 import { Message } from './protobuf.ts';
@@ -62,6 +63,7 @@ const CLIENT_PORT = 2379;
 const MAX_REPLY_BYTES = 2 ** 20;
 /** A gRPC message starts with a flag and its length. With nothing after it, this is an empty request. */
 const EMPTY_FRAME = Buffer.alloc(5);
+const CERTIFICATE_ALERT = /_ALERT_.*(CERTIFICATE|UNKNOWN_CA)/;
 const ALARM_TYPES = ['UNKNOWN', 'NOSPACE', 'CORRUPT'] as const;
 
 /**
@@ -151,8 +153,7 @@ async function call(session: ClientHttp2Session, method: string): Promise<Messag
     reply = Buffer.concat([reply, chunk]);
     if (reply.length > MAX_REPLY_BYTES) throw new EtcdError(`the reply to ${method} is over the limit of 1 MiB`);
   }
-  if (Number.isNaN(code))
-    throw new EtcdError('etcd closed the connection: check that it trusts our client certificate');
+  if (Number.isNaN(code)) throw new EtcdError(`etcd closed the connection during ${method}`);
   if (code !== 0) throw new EtcdError(`${method} was answered with gRPC status ${code}`);
   return new Message(reply.subarray(EMPTY_FRAME.length));
 }
@@ -162,5 +163,7 @@ function explain(error: unknown): string {
   if (hasStatus(error, 403))
     return 'port-forward is forbidden: grant get and create on pods/portforward in kube-system';
   if (error instanceof ApiError) return error.message;
+  if (CERTIFICATE_ALERT.test(codeOf(error) ?? ''))
+    return 'etcd refuses our client certificate: check its CA and expiry';
   return explainTransportError(error, 'etcd').message;
 }

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import type { KubeClient } from '../kube/client.ts';
 import { tolerate } from '../kube/errors.ts';
 import { objectMeta, type ObjectRef } from '../kube/resource.ts';
-import { formatSelector, parseSelector, type Requirement } from '../kube/selector.ts';
+import { formatSelector, isLabelValue, parseSelector, type Requirement } from '../kube/selector.ts';
 
 interface ClusterApiObject {
   name: string;
@@ -101,6 +101,7 @@ async function listOfCluster<T>(
   { namespace, name }: Required<ObjectRef>,
   selector = '',
 ): Promise<T[]> {
+  if (!isLabelValue(name)) throw new Error(`${JSON.stringify(name)} is no label value, so it names no Cluster`);
   const ofCluster: Requirement = { key: CLUSTER_LABEL, operator: 'In', values: [name] };
   const labelSelector = formatSelector([ofCluster, ...parseSelector(selector)]);
   const group = await tolerate(management.json(apiGroup, { path: `/apis/${GROUP}` }), 404);
