@@ -1,0 +1,142 @@
+import type { ContainerServiceContext } from '@azure/arm-containerservice/api';
+import {
+  get,
+  list,
+  listByResourceGroup,
+  listClusterAdminCredentials,
+  listClusterUserCredentials,
+} from '@azure/arm-containerservice/api/managedClusters';
+import { z } from 'zod';
+import type { Scopes } from '../../src/api/cluster-discovery.ts';
+import type { ProviderBlocks } from '../../src/api/provider-blocks.ts';
+import { ProviderError } from '../../src/api/provider.ts';
+import type { Credential, Endpoint } from '../../src/kube/access.ts';
+import { parseJson } from '../../src/kube/json.ts';
+import { readKubeconfig, readKubeconfigEndpoint } from '../../src/kube/kubeconfig-read.ts';
+import type { Call, Calls, Service } from '../cloud/calls.ts';
+import type { Lane } from '../cloud/lane.ts';
+import { readPages } from '../cloud/listing.ts';
+import type { Login } from '../cloud/login.ts';
+import { type AksCluster, readCluster } from './cluster.ts';
+import { armClient } from './sdk.ts';
+import type { EntraToken } from './sign-in.ts';
+
+type Block = ProviderBlocks['aks'];
+type Scope = Scopes['aks'];
+
+/** One identity's way to Resource Manager. */
+export interface Arm {
+  calls: Calls;
+  login: Login<EntraToken>;
+  signIn: () => Promise<EntraToken>;
+  reads: Lane;
+  /** These calls have a small quota of their own. */
+  kubeconfigs: Lane;
+  /** Gives up the wait for a turn. Not for a call that others wait for too. */
+  signal?: AbortSignal | undefined;
+}
+
+export interface Kubeconfig {
+  endpoint: Endpoint;
+  /** A local account's. */
+  credential?: Credential;
+}
+
+const errorReply = z.object({ error: z.object({ code: z.string() }) }).transform(({ error }) => error);
+/** Resource Manager wraps its errors, and AKS behind it does not. */
+const anyError = errorReply.or(z.object({ code: z.string() }));
+const API: Service = { name: 'the AKS API', codeOf: ({ body }) => parseJson(anyError, body)?.code };
+
+/** With the built-in role that has each. */
+const ACTIONS = {
+  GetManagedCluster: 'read (Azure Kubernetes Service Cluster User Role)',
+  ListManagedClusters: 'read (Azure Kubernetes Service Cluster User Role)',
+  ListClusterUserCredential: 'listClusterUserCredential/action (Azure Kubernetes Service Cluster User Role)',
+  ListClusterAdminCredential: 'listClusterAdminCredential/action (Azure Kubernetes Service Cluster Admin Role)',
+};
+type Operation = keyof typeof ACTIONS;
+
+export function getCluster(arm: Arm, block: Block): Promise<AksCluster> {
+  return call(arm, arm.reads, 'GetManagedCluster', block, async (client) =>
+    readCluster(await get(client, block.resourceGroup, block.name)),
+  );
+}
+
+/** Fills `clusters` page by page. Azure silently leaves out those that the identity may not read. */
+export function listClusters(arm: Arm, scope: Scope, clusters: AksCluster[]): Promise<void> {
+  return readPages(API, clusters, (continuationToken) =>
+    call(arm, arm.reads, 'ListManagedClusters', scope, async (client) => {
+      const all = scope.resourceGroup ? listByResourceGroup(client, scope.resourceGroup) : list(client);
+      const page = await all.byPage({ continuationToken }).next();
+      if (page.done) throw new TypeError('the reply has no page');
+      return { items: page.value.map(readCluster), next: page.value.continuationToken };
+    }),
+  );
+}
+
+/** The only source of a cluster's CA. With Entra its user is a `kubelogin` stanza, which is never looked at. */
+export function getKubeconfig(
+  arm: Arm,
+  block: Block,
+  want: { publicName: boolean; credential: boolean },
+): Promise<Kubeconfig> {
+  const operation = block.adminCredentials ? 'ListClusterAdminCredential' : 'ListClusterUserCredential';
+  const request = block.adminCredentials ? listClusterAdminCredentials : listClusterUserCredentials;
+  return call(arm, arm.kubeconfigs, operation, block, async (client) => {
+    const reply = await request(
+      client,
+      block.resourceGroup,
+      block.name,
+      want.publicName ? { serverFqdn: 'public' } : {},
+    );
+    const text = new TextDecoder().decode(reply.kubeconfigs?.[0]?.value);
+    const access = want.credential ? readKubeconfig(text) : { endpoint: readKubeconfigEndpoint(text) };
+    // A copy, since a slice of the text would keep all of it alive.
+    return structuredClone({ ...access, endpoint: { server: access.endpoint.server, ca: access.endpoint.ca } });
+  });
+}
+
+function call<T>(
+  { calls, login, signIn, signal: patience }: Arm,
+  lane: Lane,
+  operation: Operation,
+  scope: Scope & { name?: string },
+  request: (client: ContainerServiceContext) => Promise<T>,
+): Promise<T> {
+  return login.use(signIn, ({ token, principal }) =>
+    lane.run(
+      () => calls.make(apiCall(operation, scope, principal), (signal) => request(armClient(scope, token, signal))),
+      { signal: patience, urgent: operation === 'ListManagedClusters' },
+    ),
+  );
+}
+
+function apiCall(operation: Operation, scope: Scope & { name?: string }, principal: string): Call {
+  const { subscriptionId, resourceGroup, name, cloud } = scope;
+  const place = [
+    name && `cluster ${name}`,
+    resourceGroup && `resource group ${resourceGroup}`,
+    `subscription ${subscriptionId}`,
+  ]
+    .filter(Boolean)
+    .join(' in ');
+  return {
+    service: API,
+    operation,
+    explain({ status }, code) {
+      if (code === '') return undefined;
+      if (status === 401) {
+        const message = `${API.name} refused the token of ${principal} (${code}): check that the subscription belongs to its tenant`;
+        return new ProviderError('AuthenticationFailed', message);
+      }
+      if (status === 403) {
+        const message = `${principal} has no access to ${place}: grant it Microsoft.ContainerService/managedClusters/${ACTIONS[operation]}`;
+        return new ProviderError('AuthorizationFailed', message);
+      }
+      if (status !== 404) return undefined;
+      // Azure also says that there is no such subscription to one who has no rights in it.
+      const gone = operation === 'GetManagedCluster' && /^(Resource|ResourceGroup)?NotFound$/.test(code);
+      return new ProviderError('ResourceNotFound', `${cloud} has no ${place} (${code}): check each part`, { gone });
+    },
+  };
+}

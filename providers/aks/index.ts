@@ -1,0 +1,10 @@
+import type { CloudProviders, ProviderEnvironment } from '../../src/api/provider.ts';
+import { cloudProvider } from '../cloud/provider.ts';
+
+export function createAksProvider(env: ProviderEnvironment): CloudProviders['aks'] {
+  return cloudProvider(env, {
+    name: 'AKS',
+    defaultIntervalMs: 60_000,
+    load: async (calls) => new (await import('./aks.ts')).Aks(calls),
+  });
+}

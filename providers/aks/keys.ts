@@ -1,0 +1,66 @@
+import { createPrivateKey, X509Certificate } from 'node:crypto';
+import { fromBase64 } from '../../src/kube/core.ts';
+import {
+  ENCODED_TWICE,
+  invalidSecret,
+  optionalValue,
+  requiredValue,
+  type SecretSource,
+  type SecretValue,
+  shaped,
+} from '../cloud/sources.ts';
+
+export interface Application {
+  tenantId: string;
+  clientId: string;
+}
+
+export type Keys = Application & ({ secret: string } | { certificate: string });
+
+const GUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i;
+const TENANT = /^(?=.{3,253}$)[\da-z]+([-.]+[\da-z]+)+$/i;
+/** The secrets that Entra makes have a "~" in the sixth place, which tells one from its base64. */
+const GENERATED_SECRET = /^[\w.~-]{4}Q~[\w.~-]{31,34}$/;
+
+/** The spec's fields win over the Secret's. */
+export function readKeys(source: SecretSource, spec: Partial<Application>): Keys {
+  const application = {
+    tenantId:
+      spec.tenantId ??
+      shaped(source, requiredValue(source, 'AZURE_TENANT_ID', 'tenantID'), TENANT, "a tenant's GUID or domain name"),
+    clientId: spec.clientId ?? shaped(source, requiredValue(source, 'AZURE_CLIENT_ID', 'clientID'), GUID, 'a GUID'),
+  };
+  const secret = optionalValue(source, 'AZURE_CLIENT_SECRET', 'clientSecret');
+  if (secret) {
+    if (GENERATED_SECRET.test(fromBase64(secret.value).trim())) throw invalidSecret(source, secret.key, ENCODED_TWICE);
+    return { ...application, secret: secret.value };
+  }
+  const certificate = optionalValue(source, 'AZURE_CLIENT_CERTIFICATE');
+  if (certificate) return { ...application, certificate: readCertificate(source, certificate) };
+  throw invalidSecret(
+    source,
+    undefined,
+    'AZURE_CLIENT_SECRET is missing or empty: add it, or AZURE_CLIENT_CERTIFICATE',
+  );
+}
+
+/** Gives the key and its own certificate alone, since the SDK takes the first certificate that it finds. */
+function readCertificate(source: SecretSource, { key, value }: SecretValue): string {
+  if (fromBase64(value).includes('-----BEGIN ')) throw invalidSecret(source, key, ENCODED_TWICE);
+  try {
+    const privateKey = createPrivateKey(value);
+    const own = value
+      .split(/(?=-----BEGIN )/)
+      .filter((block) => block.startsWith('-----BEGIN CERTIFICATE-----'))
+      .map((block) => new X509Certificate(block))
+      .find((certificate) => certificate.checkPrivateKey(privateKey));
+    if (own && privateKey.asymmetricKeyType === 'rsa') {
+      return privateKey.export({ type: 'pkcs8', format: 'pem' }).toString() + own.toString();
+    }
+  } catch {
+    // OpenSSL's words would not help with the mend.
+  }
+  const problem =
+    'it is not a certificate with its unencrypted RSA key, in PEM: join the two files, or convert a PFX with "openssl pkcs12 -nodes"';
+  throw invalidSecret(source, key, problem);
+}

@@ -1,0 +1,55 @@
+import { type ContainerServiceContext, createContainerService } from '@azure/arm-containerservice/api';
+import { createHttpHeaders, type HttpClient, type PipelineOptions } from '@azure/core-rest-pipeline';
+import type { Scopes } from '../../src/api/cluster-discovery.ts';
+import { send } from '../cloud/wire.ts';
+
+export const CLOUDS: Record<Scopes['aks']['cloud'], { authority: string; arm: string }> = {
+  AzurePublic: { authority: 'https://login.microsoftonline.com', arm: 'https://management.azure.com' },
+  AzureChina: { authority: 'https://login.chinacloudapi.cn', arm: 'https://management.chinacloudapi.cn' },
+  AzureUSGovernment: { authority: 'https://login.microsoftonline.us', arm: 'https://management.usgovcloudapi.net' },
+};
+
+/** Sends an Azure client's requests our way. `onFailure` is for MSAL, which keeps the cause of one to itself. */
+export function pipelineOptions(
+  signal: AbortSignal,
+  { onlyTo, onFailure }: { onlyTo?: string; onFailure?: (error: unknown) => void },
+): PipelineOptions & { httpClient: HttpClient } {
+  return {
+    retryOptions: { maxRetries: 0 },
+    // Never dialled. It keeps the SDK from reading HTTPS_PROXY, which it refuses without a scheme.
+    proxyOptions: { host: 'http://unused.invalid', port: 80 },
+    httpClient: {
+      async sendRequest(request) {
+        const url = new URL(request.url);
+        if (onlyTo && url.origin !== onlyTo) throw new TypeError('a link to the next page leads to another host');
+        const body = typeof request.body === 'string' ? request.body : undefined;
+        try {
+          const reply = await send({ url, method: request.method, headers: request.headers.toJSON(), body, signal });
+          return {
+            request,
+            status: reply.status,
+            headers: createHttpHeaders(reply.headers),
+            bodyAsText: reply.body.toString(),
+          };
+        } catch (error) {
+          onFailure?.(error);
+          throw error;
+        }
+      },
+    },
+  };
+}
+
+/** A client for one call. It is cheap to make, and so never outlives a token or a hung request. */
+export function armClient(
+  { cloud, subscriptionId }: Scopes['aks'],
+  token: string,
+  signal: AbortSignal,
+): ContainerServiceContext {
+  const { arm } = CLOUDS[cloud];
+  const credential = { getToken: () => Promise.resolve({ token, expiresOnTimestamp: Infinity }) };
+  return createContainerService(credential, subscriptionId, {
+    endpoint: arm,
+    ...pipelineOptions(signal, { onlyTo: arm }),
+  });
+}

@@ -1,0 +1,99 @@
+import {
+  ClientAssertionCredential,
+  ClientCertificateCredential,
+  ClientSecretCredential,
+  type TokenCredential,
+  type TokenCredentialOptions,
+} from '@azure/identity';
+import { z } from 'zod';
+import type { Scopes } from '../../src/api/cluster-discovery.ts';
+import { type IdentitySource, ProviderError } from '../../src/api/provider.ts';
+import { parseJson } from '../../src/kube/json.ts';
+import type { Call, Calls, Service } from '../cloud/calls.ts';
+import { type Token, tokenFromSdk } from '../cloud/login.ts';
+import { labelOf, noOperatorIdentity, operatorToken, subjectOf } from '../cloud/sources.ts';
+import { type Application, type Keys, readKeys } from './keys.ts';
+import { CLOUDS, pipelineOptions } from './sdk.ts';
+
+type Account = Scopes['aks'];
+type Proof = Keys | (Application & { assertion: string });
+
+export interface EntraToken extends Token {
+  /** For messages. */
+  principal: string;
+}
+
+const AUDIENCE = 'api://AzureADTokenExchange';
+const GIVE_IDENTITY = 'set up Entra Workload Identity for its pod, and restart it';
+
+const errorReply = z.object({ error: z.string(), error_codes: z.array(z.int()).default([]) });
+const ENTRA: Service = {
+  name: 'Entra',
+  codeOf({ body }) {
+    const reply = parseJson(errorReply, body);
+    return reply?.error_codes[0] ? `AADSTS${reply.error_codes[0]}` : reply?.error;
+  },
+};
+
+/** Gets a token for one resource. Each source has exactly one way to it, and none falls back to another. */
+export async function signIn(
+  calls: Calls,
+  source: IdentitySource,
+  account: Account,
+  resource: string,
+): Promise<EntraToken> {
+  const proof = await proofOf(source, account);
+  const principal = `application ${proof.clientId}`;
+  const call: Call = {
+    service: ENTRA,
+    operation: 'Token',
+    explain(_, code) {
+      if (code === '') return undefined;
+      const mend = mendFor(code, source, account, resource);
+      return new ProviderError(
+        'AuthenticationFailed',
+        `Entra refused ${principal} of tenant ${proof.tenantId} (${code}): ${mend}`,
+      );
+    },
+  };
+  return calls.make(call, async (signal) => {
+    let failure: unknown;
+    const pipeline = pipelineOptions(signal, { onFailure: (error) => (failure = error) });
+    const reply = await credentialFor(proof, { authorityHost: CLOUDS[account.cloud].authority, ...pipeline })
+      .getToken(`${resource}/.default`)
+      .catch((error: unknown) => Promise.reject(failure ?? error));
+    return { ...tokenFromSdk(calls.clock, reply?.token, reply?.expiresOnTimestamp), principal };
+  });
+}
+
+async function proofOf(source: IdentitySource, account: Account): Promise<Proof> {
+  if (source.kind === 'secret') return readKeys(source, account);
+  if (source.kind === 'serviceAccount') {
+    const { tenantId = '', clientId = '' } = account;
+    return { tenantId, clientId, assertion: await source.token(AUDIENCE) };
+  }
+  const assertion = await operatorToken('AZURE_FEDERATED_TOKEN_FILE', GIVE_IDENTITY);
+  const { tenantId = process.env.AZURE_TENANT_ID, clientId = process.env.AZURE_CLIENT_ID } = account;
+  if (tenantId && clientId) return { tenantId, clientId, assertion };
+  throw noOperatorIdentity('AZURE_TENANT_ID or AZURE_CLIENT_ID is not set', GIVE_IDENTITY);
+}
+
+function credentialFor(proof: Proof, options: TokenCredentialOptions): TokenCredential {
+  const { tenantId, clientId } = proof;
+  if ('secret' in proof) return new ClientSecretCredential(tenantId, clientId, proof.secret, options);
+  if ('assertion' in proof) {
+    return new ClientAssertionCredential(tenantId, clientId, () => Promise.resolve(proof.assertion), options);
+  }
+  return new ClientCertificateCredential(tenantId, clientId, { certificate: proof.certificate }, options);
+}
+
+function mendFor(code: string, source: IdentitySource, { cloud }: Account, resource: string): string {
+  if (code === 'AADSTS90002') return `check the tenant id, and that the tenant is in ${cloud} (spec.aks.cloud)`;
+  if (code === 'AADSTS700016') return 'check the client id and the tenant id';
+  if (code === 'AADSTS500011') return `check that the tenant knows the resource ${resource}`;
+  if (source.kind === 'secret') {
+    return `${labelOf(source)} must hold an unexpired client secret (its value, not its id) or a registered certificate`;
+  }
+  const subject = source.kind === 'operator' ? "of the operator's ServiceAccount" : subjectOf(source);
+  return `give it a federated credential with the hub's issuer, the audience ${AUDIENCE} and the subject ${subject}`;
+}

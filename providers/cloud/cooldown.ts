@@ -1,0 +1,44 @@
+import { ProviderError } from '../../src/api/provider.ts';
+import { backoffDelay } from '../../src/runtime/backoff.ts';
+import type { Clock } from '../../src/runtime/clock.ts';
+
+const BACKOFF = { firstMs: 500, maxMs: 15_000 };
+
+/** After a failure, answers for the cloud with that same failure for a while, however many clusters ask. */
+export class Cooldown {
+  readonly #clock: Clock;
+  readonly #counts: (error: ProviderError) => boolean;
+  #failures = 0;
+  #failure: ProviderError | undefined;
+  #until = 0;
+
+  /** `counts` picks the failures that would meet every caller alike. */
+  constructor(clock: Clock, counts: (error: ProviderError) => boolean) {
+    this.#clock = clock;
+    this.#counts = counts;
+  }
+
+  async run<T>(work: () => Promise<T>): Promise<T> {
+    if (this.#failure && this.#leftMs > 0) throw this.#withWait(this.#failure);
+    try {
+      const result = await work();
+      this.#failures = 0;
+      return result;
+    } catch (error) {
+      if (!(error instanceof ProviderError && this.#counts(error))) throw error;
+      // Calls that were under way together count as one failure.
+      const backoffMs = this.#leftMs > 0 ? this.#leftMs : backoffDelay(BACKOFF, ++this.#failures);
+      this.#until = this.#clock.monotonic() + Math.max(backoffMs, error.retryAfterMs);
+      this.#failure = error;
+      throw this.#withWait(error);
+    }
+  }
+
+  get #leftMs(): number {
+    return this.#until - this.#clock.monotonic();
+  }
+
+  #withWait({ reason, message }: ProviderError): ProviderError {
+    return new ProviderError(reason, message, { retryAfterMs: Math.ceil(this.#leftMs) });
+  }
+}

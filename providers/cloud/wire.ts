@@ -1,0 +1,99 @@
+import { Agent, type Dispatcher, Pool, ProxyAgent } from 'undici';
+import { explainTransportError, TransportError } from '../../src/kube/errors.ts';
+import { proxyFromEnvironment } from '../../src/runtime/proxy.ts';
+
+export interface WireRequest {
+  url: URL;
+  method: string;
+  headers: Record<string, string>;
+  body?: string | undefined;
+  signal?: AbortSignal | null | undefined;
+}
+
+export interface WireReply {
+  status: number;
+  headers: Record<string, string>;
+  body: Buffer<ArrayBuffer>;
+}
+
+/** A cloud answered, with anything but success. The reply may quote a secret, so it must not reach a message. */
+export class Refusal extends Error {
+  override readonly name = 'Refusal';
+  readonly status: number;
+  readonly headers: Record<string, string>;
+  readonly body: string;
+
+  constructor({ status, headers, body }: WireReply) {
+    super(`answered with ${status}`);
+    this.status = status;
+    this.headers = headers;
+    this.body = body.toString();
+  }
+}
+
+/** Room for a list of a few thousand GKE clusters, which comes in one piece. */
+const MAX_REPLY_MIB = 32;
+const CONNECT = { timeout: 10_000, allowH2: false };
+/** Long enough to reach from one poll to the next. HTTP/1.1, since a silent HTTP/2 connection takes every call with it. */
+const POOL = { keepAliveTimeout: 75_000, allowH2: false };
+
+const dispatchers = new Map<string | undefined, Dispatcher>();
+
+/**
+ * The one way out for all three SDKs, whose own transports each lack something: it obeys the proxy variables, keeps
+ * sockets alive, bounds the reply, and neither retries nor follows a redirect. Throws `Refusal` or `TransportError`.
+ */
+export async function send({ url, method, headers, body, signal }: WireRequest): Promise<WireReply> {
+  let reply: WireReply;
+  try {
+    const { 'accept-encoding': _, ...plain } = headers;
+    const request = { origin: url.origin, path: url.pathname + url.search, method, headers: plain, body, signal };
+    reply = await readReply(await dispatcherFor(url).request(request), url);
+  } catch (error) {
+    throw explainTransportError(error, url.host);
+  }
+  if (reply.status >= 300) throw new Refusal(reply);
+  return reply;
+}
+
+/** What `send` threw, out of the layers that an SDK has wrapped around it. */
+export function wireFailureIn(error: unknown): Refusal | TransportError | undefined {
+  if (error instanceof Refusal || error instanceof TransportError) return error;
+  return error instanceof Error ? wireFailureIn(error.cause) : undefined;
+}
+
+function dispatcherFor(url: URL): Dispatcher {
+  const proxy = url.protocol === 'https:' ? proxyFromEnvironment(url) : undefined;
+  const dispatcher =
+    dispatchers.get(proxy) ?? (proxy ? tunnelThrough(proxy) : new Agent({ ...POOL, connect: CONNECT }));
+  dispatchers.set(proxy, dispatcher);
+  return dispatcher;
+}
+
+function tunnelThrough(uri: string): Dispatcher {
+  return new ProxyAgent({
+    ...POOL,
+    uri,
+    requestTls: CONNECT,
+    proxyTls: CONNECT,
+    clientFactory: (origin, options) => new Pool(origin, { ...options, headersTimeout: CONNECT.timeout }),
+  });
+}
+
+async function readReply({ statusCode, headers, body }: Dispatcher.ResponseData, url: URL): Promise<WireReply> {
+  const stream: AsyncIterable<Buffer> = body;
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of stream) {
+    size += chunk.length;
+    if (size > MAX_REPLY_MIB * 2 ** 20) {
+      throw new TransportError(
+        'ConnectionFailed',
+        `the reply of ${url.host} is over the limit of ${MAX_REPLY_MIB} MiB`,
+      );
+    }
+    chunks.push(chunk);
+  }
+  const texts = Object.entries(headers).map(([name, value]): [string, string] => [name, String(value)]);
+  return { status: statusCode, headers: Object.fromEntries(texts), body: Buffer.concat(chunks) };
+}

@@ -1,0 +1,53 @@
+import type { Cluster } from '@aws-sdk/client-eks';
+import { z } from 'zod';
+import type { ProviderBlocks } from '../../src/api/provider-blocks.ts';
+import type { Description } from '../../src/api/provider.ts';
+import type { Phase } from '../../src/api/status.ts';
+import { checkedEndpoint, summarize } from '../cloud/facts.ts';
+
+const PHASES = new Map<unknown, Phase>([
+  ['CREATING', 'Provisioning'],
+  ['PENDING', 'Provisioning'],
+  ['ACTIVE', 'Running'],
+  ['UPDATING', 'Reconciling'],
+  ['DELETING', 'Deleting'],
+  ['FAILED', 'Error'],
+]);
+
+const clusterArn = z.string().regex(/^arn:[-a-z]+:eks:[-a-z0-9]+:\d{12}:cluster\//);
+
+export function accountOf(arn: string): string {
+  return arn.split(':')[4] ?? '';
+}
+
+export function readCluster(cluster: Cluster | undefined, region: string): Description & { account: string } {
+  const { arn, status, health, endpoint, certificateAuthority, createdAt, version, accessConfig, tags } = cluster ?? {};
+  const issues = health?.issues ?? [];
+  const phase = PHASES.get(status) ?? 'Unknown';
+  const ca = certificateAuthority?.data;
+  return {
+    phase: phase === 'Running' && issues.length > 0 ? 'Warning' : phase,
+    message: summarize(phase === 'Unknown' ? [{ code: 'EKS reports the status', message: status ?? 'none' }] : issues),
+    // The ARN is made of the name, so only the time tells a cluster from its successor.
+    id: `${clusterArn.parse(arn)}@${z.date().parse(createdAt).toISOString()}`,
+    account: accountOf(arn ?? ''),
+    location: region,
+    endpoint: endpoint && ca ? checkedEndpoint('the EKS API', endpoint, ca) : undefined,
+    signIn: accessConfig?.authenticationMode,
+    version,
+    tags: tags ?? {},
+  };
+}
+
+/** EKS answers a good token of a principal that it has not been told about with a 401. */
+export function howToAdmit(
+  { name, region }: ProviderBlocks['eks'],
+  principal: string,
+  mode: string | undefined,
+): string {
+  const entry = `aws eks create-access-entry --region ${region} --cluster-name ${name} --principal-arn ${principal}`;
+  const admit = `run "${entry}", then associate an access policy or bind a role`;
+  if (mode !== 'CONFIG_MAP') return `${principal} has no access to the cluster: ${admit}`;
+  const allow = `aws eks update-cluster-config --region ${region} --name ${name} --access-config authenticationMode=API_AND_CONFIG_MAP`;
+  return `${principal} has no access to the cluster: map it in the ConfigMap kube-system/aws-auth; or allow access entries with "${allow}", ${admit}`;
+}

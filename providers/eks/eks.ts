@@ -1,0 +1,204 @@
+import { DescribeClusterCommand, ListClustersCommand } from '@aws-sdk/client-eks';
+import { z } from 'zod';
+import type { Scopes } from '../../src/api/cluster-discovery.ts';
+import type { ProviderBlocks } from '../../src/api/provider-blocks.ts';
+import {
+  type Description,
+  type IdentitySource,
+  type Inputs,
+  type IssuedCredential,
+  type Listing,
+  ProviderError,
+  type Target,
+} from '../../src/api/provider.ts';
+import type { Credential } from '../../src/kube/access.ts';
+import { messageOf } from '../../src/runtime/errors.ts';
+import { type Call, type Calls, hasReason, isPassing, type Service } from '../cloud/calls.ts';
+import { IdleMap } from '../cloud/idle-map.ts';
+import { Lane } from '../cloud/lane.ts';
+import { issued, type Life, Login } from '../cloud/login.ts';
+import { noteGap, type Page, readPages } from '../cloud/listing.ts';
+import type { Answers } from '../cloud/provider.ts';
+import { identityKey, labelOf } from '../cloud/sources.ts';
+import { accountOf, howToAdmit, readCluster } from './cluster.ts';
+import type { Keys } from './keys.ts';
+import { Clients } from './sdk.ts';
+import { type Caller, refusedKeys, type Session, Sts } from './sts.ts';
+import { isSignedBy, signToken } from './token.ts';
+
+type Block = ProviderBlocks['eks'];
+type Scope = Scopes['eks'];
+type Turn = { signal: AbortSignal; urgent: boolean };
+
+/** Kept for each region apart, as AWS keeps its endpoints and quotas: one region's outage touches no other. */
+interface Shared {
+  session: Login<Session>;
+  principal: Login<Life & { arn: string }>;
+  lane: Lane;
+}
+type Identity = Caller & Shared;
+
+const API: Service = { name: 'the EKS API', codeOf: ({ headers }) => headers['x-amzn-errortype']?.split(':')[0] };
+/** A 401 this long after STS vouched for the keys is reason to ask it again. */
+const VOUCHED_FOR_MS = 10_000;
+
+export class Eks implements Answers<Block, Scope> {
+  readonly #calls: Calls;
+  readonly #clients: Clients;
+  readonly #sts: Sts;
+  readonly #identities: IdleMap<Shared>;
+
+  constructor(calls: Calls) {
+    this.#calls = calls;
+    this.#clients = new Clients(calls.clock);
+    this.#sts = new Sts(calls, this.#clients);
+    this.#identities = new IdleMap(calls.clock);
+  }
+
+  async describe({ block, inputs, known, signal }: Target<Block>): Promise<Description> {
+    const identity = this.#identity(await inputs.identity(), block);
+    const account = block.accountId ?? known?.account;
+    const description = await this.#describe(identity, block.name, { signal, urgent: true }).catch(
+      async (error: unknown) => {
+        if (account === undefined || !hasReason(error, 'ResourceNotFound')) throw error;
+        // Any account says "not found" of another's cluster.
+        checkAccount(identity, accountOf(await this.#principal(identity)), account);
+        throw new ProviderError('ResourceNotFound', messageOf(error), { gone: true });
+      },
+    );
+    checkAccount(identity, description.account, account);
+    return description;
+  }
+
+  async credential({ block, inputs, known }: Target<Block>, refused?: Credential): Promise<IssuedCredential> {
+    const { clock } = this.#calls;
+    const identity = this.#identity(await inputs.identity(), block);
+    if (refused) {
+      identity.session.dropIf((session) => isSignedBy(refused.token ?? '', session));
+      identity.principal.dropIf(({ issuedAt }) => clock.now() - issuedAt > VOUCHED_FOR_MS);
+    }
+    const session = await identity.session.live(() => this.#sts.signIn(identity));
+    // Signing succeeds with any keys, so this is where dead ones show. An outage of STS must not stop it.
+    const principal = await this.#principal(identity).catch((error: unknown) => {
+      if (!isPassing(error)) throw error;
+      return undefined;
+    });
+    if (principal) checkAccount(identity, accountOf(principal), block.accountId ?? known?.account);
+    const token = await signToken(block, session, clock.now());
+    return issued(token, howToAdmit(block, principal ?? 'PRINCIPAL_ARN', known?.signIn));
+  }
+
+  async list({ regions, ...account }: Scope, inputs: Inputs, signal: AbortSignal): Promise<Listing<Block>> {
+    const source = await inputs.identity();
+    const turn = { signal, urgent: false };
+    const parts = await Promise.all(
+      regions.map((region) => this.#listRegion(this.#identity(source, { ...account, region }), account, turn)),
+    );
+    return { clusters: parts.flatMap(({ clusters }) => clusters), gaps: parts.flatMap(({ gaps }) => gaps) };
+  }
+
+  /** A list has only names, so each cluster's tags take a describe. */
+  async #listRegion(identity: Identity, account: Omit<Scope, 'regions'>, turn: Turn): Promise<Listing<Block>> {
+    const { region } = identity;
+    const gaps: ProviderError[] = [];
+    const names: string[] = [];
+    try {
+      if (account.accountId) checkAccount(identity, accountOf(await this.#principal(identity)), account.accountId);
+      await readPages(API, names, (next) => this.#names(identity, next, turn));
+    } catch (error) {
+      noteGap(gaps, error, region);
+    }
+    const results = await Promise.allSettled(names.map((name) => this.#describe(identity, name, turn)));
+    const clusters = names.flatMap((name, index) => {
+      const result = results[index];
+      if (result?.status === 'fulfilled') {
+        const { account: accountId, tags = {} } = result.value;
+        return [{ block: { ...account, region, name, accountId }, location: region, tags }];
+      }
+      if (!hasReason(result?.reason, 'ResourceNotFound')) noteGap(gaps, result?.reason, region);
+      return [];
+    });
+    return { clusters, gaps };
+  }
+
+  #names(identity: Identity, nextToken: string | undefined, turn: Turn): Promise<Page<string>> {
+    return this.#call(identity, apiCall(identity, 'ListClusters', '*'), turn, async (keys, signal) => {
+      const command = new ListClustersCommand({ nextToken });
+      const reply = await this.#clients.eks(identity.region).send(command, this.#clients.signedWith(keys, signal));
+      return { items: z.array(z.string()).parse(reply.clusters), next: reply.nextToken };
+    });
+  }
+
+  #describe(identity: Identity, name: string, turn: Turn): Promise<ReturnType<typeof readCluster>> {
+    const { region } = identity;
+    return this.#call(identity, apiCall(identity, 'DescribeCluster', name), turn, async (keys, signal) => {
+      const command = new DescribeClusterCommand({ name });
+      const { cluster } = await this.#clients.eks(region).send(command, this.#clients.signedWith(keys, signal));
+      return readCluster(cluster, region);
+    });
+  }
+
+  #call<T>(
+    identity: Identity,
+    call: Call,
+    turn: Turn,
+    request: (keys: Keys, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    return identity.session.use(
+      () => this.#sts.signIn(identity),
+      ({ keys }) => identity.lane.run(() => this.#calls.make(call, (signal) => request(keys, signal)), turn),
+    );
+  }
+
+  async #principal(identity: Identity): Promise<string> {
+    if (identity.roleArn) return identity.roleArn;
+    const { arn } = await identity.principal.fresh(async () => {
+      const { keys } = await identity.session.live(() => this.#sts.signIn(identity));
+      return {
+        arn: await this.#sts.principalOf(identity, keys),
+        issuedAt: this.#calls.clock.now(),
+        expiresAt: Infinity,
+      };
+    });
+    return arn;
+  }
+
+  #identity(source: IdentitySource, { region, roleArn, externalId }: Omit<Block, 'name'>): Identity {
+    const { clock } = this.#calls;
+    const shared = this.#identities.use(identityKey(source, region, roleArn, externalId), () => ({
+      session: new Login(clock),
+      principal: new Login(clock),
+      lane: new Lane(clock),
+    }));
+    return { source, region, roleArn, externalId, ...shared };
+  }
+}
+
+function apiCall(caller: Caller, operation: string, name: string): Call {
+  const { source, region, roleArn } = caller;
+  return {
+    service: API,
+    operation,
+    explain(_, code) {
+      if (code === 'ResourceNotFoundException') {
+        return new ProviderError(
+          'ResourceNotFound',
+          `EKS has no cluster ${name} in ${region}: check the name, the region and the account`,
+        );
+      }
+      if (!code.startsWith('AccessDenied')) return refusedKeys(caller, code);
+      const who = roleArn ?? labelOf(source);
+      return new ProviderError(
+        'AuthorizationFailed',
+        `${who} may not read cluster ${name} in ${region}: allow it eks:${operation}`,
+      );
+    },
+  };
+}
+
+/** Names repeat across accounts, and a namesake must never take a cluster's place. */
+function checkAccount({ source, roleArn }: Caller, actual: string, pinned: string | undefined): void {
+  if (pinned === undefined || actual === pinned) return;
+  const message = `${roleArn ?? labelOf(source)} belongs to account ${actual}, not ${pinned}: use credentials of that account, or create another object for the other one`;
+  throw new ProviderError('ResourceNotFound', message);
+}

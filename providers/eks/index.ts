@@ -1,0 +1,10 @@
+import type { CloudProviders, ProviderEnvironment } from '../../src/api/provider.ts';
+import { cloudProvider } from '../cloud/provider.ts';
+
+export function createEksProvider(env: ProviderEnvironment): CloudProviders['eks'] {
+  return cloudProvider(env, {
+    name: 'EKS',
+    defaultIntervalMs: 5 * 60_000,
+    load: async (calls) => new (await import('./eks.ts')).Eks(calls),
+  });
+}

@@ -1,0 +1,31 @@
+import { invalidSecret, optionalValue, requiredValue, type SecretSource, shaped } from '../cloud/sources.ts';
+
+export interface Keys {
+  accessKeyId: string;
+  secretAccessKey: string;
+  sessionToken?: string;
+}
+
+/** Loose enough for the made-up keys that stand-ins for AWS take, and never met by base64 of a real key. */
+const KEY_ID = /^(?!QUtJQ|QVNJQ)[\w-]{1,128}$/;
+const SECRET_KEY = /^[\w/+=-]{1,48}$/;
+const SESSION_TOKEN = /^[\w/+=.-]{1,8192}$/;
+
+export function readKeys(source: SecretSource, roleArn: string | undefined): Keys {
+  const role = optionalValue(source, 'assumeRoleARN');
+  if (role && !roleArn) {
+    throw invalidSecret(
+      source,
+      role.key,
+      'a role is not read from the Secret: set spec.eks.roleArn, or remove the key',
+    );
+  }
+  const id = requiredValue(source, 'AWS_ACCESS_KEY_ID', 'accessKeyId');
+  const secret = requiredValue(source, 'AWS_SECRET_ACCESS_KEY', 'secretAccessKey');
+  const session = optionalValue(source, 'AWS_SESSION_TOKEN');
+  return {
+    accessKeyId: shaped(source, id, KEY_ID, 'an access key id'),
+    secretAccessKey: shaped(source, secret, SECRET_KEY, 'a secret access key'),
+    ...(session && { sessionToken: shaped(source, session, SESSION_TOKEN, 'a session token') }),
+  };
+}

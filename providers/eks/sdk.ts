@@ -1,0 +1,69 @@
+import { EKSClient, type EKSClientConfig } from '@aws-sdk/client-eks';
+import { STSClient } from '@aws-sdk/client-sts';
+import { Sha256 } from '@smithy/core/checksum';
+import { buildQueryString, type HttpHandlerOptions, type HttpRequest, HttpResponse } from '@smithy/core/protocols';
+import { SignatureV4 } from '@smithy/signature-v4';
+import type { Clock } from '../../src/runtime/clock.ts';
+import { IdleMap } from '../cloud/idle-map.ts';
+import { send } from '../cloud/wire.ts';
+import type { Keys } from './keys.ts';
+
+export function signerFor(service: string, region: string, credentials: Keys): SignatureV4 {
+  return new SignatureV4({ service, region, credentials, sha256: Sha256, applyChecksum: false });
+}
+
+/**
+ * One pair of SDK clients a region, for all identities, since a client costs far more than an identity does.
+ * They hold no credential, and so can neither mix two up nor fall back to the process's own: each call brings its keys.
+ */
+export class Clients {
+  readonly #clock: Clock;
+  readonly #eks: IdleMap<EKSClient>;
+  readonly #sts: IdleMap<STSClient>;
+  readonly #keysByCall = new WeakMap<object, Keys>();
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+    this.#eks = new IdleMap(clock);
+    this.#sts = new IdleMap(clock);
+  }
+
+  eks(region: string): EKSClient {
+    return this.#eks.use(region, () => new EKSClient(this.#config('eks', region)));
+  }
+
+  sts(region: string): STSClient {
+    return this.#sts.use(region, () => new STSClient(this.#config('sts', region)));
+  }
+
+  /** The options of a call that is to be signed. The signal must be that call's own. */
+  signedWith(keys: Keys, abortSignal: AbortSignal): HttpHandlerOptions {
+    this.#keysByCall.set(abortSignal, keys);
+    return { abortSignal };
+  }
+
+  #config(
+    service: string,
+    region: string,
+  ): Pick<EKSClientConfig, 'region' | 'maxAttempts' | 'defaultsMode' | 'credentials' | 'signer' | 'requestHandler'> {
+    const handle = async (request: HttpRequest, options?: HttpHandlerOptions): Promise<{ response: HttpResponse }> => {
+      const signal = options?.abortSignal instanceof AbortSignal ? options.abortSignal : undefined;
+      const keys = signal && this.#keysByCall.get(signal);
+      const signingDate = new Date(this.#clock.now());
+      const { headers } = keys ? await signerFor(service, region, keys).sign(request, { signingDate }) : request;
+      const { protocol, hostname, port, path, query, method } = request;
+      const url = new URL(`${protocol}//${hostname}${port ? `:${port}` : ''}${path}?${buildQueryString(query)}`);
+      const body = typeof request.body === 'string' ? request.body : undefined;
+      const { status, ...reply } = await send({ url, method, headers, body, signal });
+      return { response: new HttpResponse({ statusCode: status, ...reply }) };
+    };
+    return {
+      region,
+      maxAttempts: 1,
+      defaultsMode: 'standard',
+      credentials: { accessKeyId: '', secretAccessKey: '' },
+      signer: { sign: (request) => Promise.resolve(request) },
+      requestHandler: { handle },
+    };
+  }
+}

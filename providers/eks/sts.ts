@@ -1,0 +1,157 @@
+import {
+  AssumeRoleCommand,
+  AssumeRoleWithWebIdentityCommand,
+  type Credentials,
+  GetCallerIdentityCommand,
+} from '@aws-sdk/client-sts';
+import { z } from 'zod';
+import { type IdentitySource, ProviderError } from '../../src/api/provider.ts';
+import { messageOf } from '../../src/runtime/errors.ts';
+import { type Calls, type Service, unavailable } from '../cloud/calls.ts';
+import type { Life } from '../cloud/login.ts';
+import { labelOf, noOperatorIdentity, operatorToken, subjectOf } from '../cloud/sources.ts';
+import { type Keys, readKeys } from './keys.ts';
+import type { Clients } from './sdk.ts';
+
+/** Who signs in, and where. */
+export interface Caller {
+  source: IdentitySource;
+  region: string;
+  roleArn?: string | undefined;
+  externalId?: string | undefined;
+}
+
+/** Static keys are a session without end. */
+export interface Session extends Life {
+  keys: Keys;
+}
+
+const STS: Service = { name: 'AWS STS', codeOf: ({ body }) => /<Code>(\w+)<\/Code>/.exec(body)?.[1] };
+const POD_IDENTITY: Service = { name: 'the EKS Pod Identity agent', codeOf: () => undefined };
+const AUDIENCE = 'sts.amazonaws.com';
+/** Part of our user name in a cluster, so it never changes. */
+const RoleSessionName = 'mooring';
+const GIVE_IDENTITY = 'give its ServiceAccount a role, by IRSA or EKS Pod Identity, and restart it';
+
+const sessionReply = z.object({
+  AccessKeyId: z.string().regex(/^\w+$/),
+  SecretAccessKey: z.string().min(1),
+  SessionToken: z.string().regex(/^[!-~]+$/),
+  Expiration: z.date(),
+});
+const callerArn = z.string().regex(/^arn:[-a-z]+:(iam|sts)::\d{12}:[-\w+=,.@/]+$/);
+
+/** Explains the refusals that mean the keys are no good, which EKS and STS spell differently. */
+export function refusedKeys({ source, region }: Caller, code: string): ProviderError | undefined {
+  let mend: string;
+  if (/^(UnrecognizedClient|InvalidClientTokenId)/.test(code)) {
+    mend = `check that the access key is active, and that its account has the region ${region}`;
+  } else if (/^(InvalidSignature|SignatureDoesNotMatch)/.test(code)) {
+    mend = "check the secret access key, and the operator's clock";
+  } else if (code.startsWith('ExpiredToken')) mend = 'the session has expired, so replace it';
+  else return undefined;
+  return new ProviderError('AuthenticationFailed', `AWS refused the keys of ${labelOf(source)}: ${mend}`);
+}
+
+/** The ways to an AWS session. Each source has exactly one, and none falls back to another. */
+export class Sts {
+  readonly #calls: Calls;
+  readonly #clients: Clients;
+
+  constructor(calls: Calls, clients: Clients) {
+    this.#calls = calls;
+    this.#clients = clients;
+  }
+
+  async signIn(caller: Caller): Promise<Session> {
+    const { source, roleArn, region } = caller;
+    if (source.kind === 'serviceAccount') {
+      return this.#exchange(region, roleArn ?? '', await source.token(AUDIENCE), subjectOf(source));
+    }
+    if (source.kind === 'secret') {
+      const keys = readKeys(source, roleArn);
+      return roleArn ? this.#assume(caller, keys) : { keys, issuedAt: 0, expiresAt: Infinity };
+    }
+    const own = await this.#operatorSession(region);
+    return roleArn ? this.#assume(caller, own.keys) : own;
+  }
+
+  /** The ARN of the user or role behind these keys, less a role's path. Nothing depends on it enough to wait long. */
+  principalOf(caller: Caller, keys: Keys): Promise<string> {
+    const explain = (_: unknown, code: string): ProviderError | undefined => refusedKeys(caller, code);
+    return this.#calls.make(
+      { service: STS, operation: 'GetCallerIdentity', timeoutMs: 3000, explain },
+      async (signal) => {
+        const command = new GetCallerIdentityCommand();
+        const { Arn } = await this.#clients.sts(caller.region).send(command, this.#clients.signedWith(keys, signal));
+        return callerArn.parse(Arn).replace(/:sts::(\d+):assumed-role\/([^/]+)\/.*/, ':iam::$1:role/$2');
+      },
+    );
+  }
+
+  #assume(caller: Caller, keys: Keys): Promise<Session> {
+    const { source, region, roleArn, externalId } = caller;
+    const explain = (_: unknown, code: string): ProviderError | undefined => {
+      if (code !== 'AccessDenied') return refusedKeys(caller, code) ?? regionDisabled(region, code);
+      const mend = "allow it sts:AssumeRole, name it in the role's trust policy, and check spec.eks.externalId";
+      return new ProviderError('AuthorizationFailed', `${labelOf(source)} may not assume ${roleArn}: ${mend}`);
+    };
+    return this.#calls.make({ service: STS, operation: 'AssumeRole', explain }, async (signal) => {
+      const command = new AssumeRoleCommand({ RoleArn: roleArn, ExternalId: externalId, RoleSessionName });
+      const reply = await this.#clients.sts(region).send(command, this.#clients.signedWith(keys, signal));
+      return this.#session(reply.Credentials);
+    });
+  }
+
+  #exchange(region: string, RoleArn: string, WebIdentityToken: string, subject: string): Promise<Session> {
+    const explain = (_: unknown, code: string): ProviderError | undefined => {
+      if (!/^(AccessDenied|InvalidIdentityToken|IDPRejectedClaim|ExpiredToken)/.test(code)) {
+        return regionDisabled(region, code);
+      }
+      const mend = `the role's trust policy must allow sts:AssumeRoleWithWebIdentity to an IAM OIDC provider for the hub's issuer, with the audience ${AUDIENCE} and this subject`;
+      return new ProviderError('AuthenticationFailed', `${RoleArn} does not trust ${subject} (${code}): ${mend}`);
+    };
+    return this.#calls.make({ service: STS, operation: 'AssumeRoleWithWebIdentity', explain }, async (abortSignal) => {
+      const command = new AssumeRoleWithWebIdentityCommand({ RoleArn, WebIdentityToken, RoleSessionName });
+      return this.#session((await this.#clients.sts(region).send(command, { abortSignal })).Credentials);
+    });
+  }
+
+  /** IRSA, else Pod Identity, in the order of AWS's own tools. Never the node's role, a profile or keys in the environment. */
+  async #operatorSession(region: string): Promise<Session> {
+    const { AWS_ROLE_ARN: role, AWS_CONTAINER_CREDENTIALS_FULL_URI: agent } = process.env;
+    if (role) {
+      const token = await operatorToken('AWS_WEB_IDENTITY_TOKEN_FILE', GIVE_IDENTITY);
+      return this.#exchange(region, role, token, "the operator's ServiceAccount");
+    }
+    if (!agent) {
+      throw noOperatorIdentity('neither AWS_ROLE_ARN nor AWS_CONTAINER_CREDENTIALS_FULL_URI is set', GIVE_IDENTITY);
+    }
+    const { fromHttp } = await import('@aws-sdk/credential-providers');
+    return this.#calls.make({ service: POD_IDENTITY, operation: 'PodIdentity', explain: () => undefined }, async () => {
+      const reply = await fromHttp({ maxRetries: 0, timeout: 5000 })().catch(explainAgent);
+      const { accessKeyId: AccessKeyId, secretAccessKey: SecretAccessKey, sessionToken, expiration } = reply;
+      return this.#session({ AccessKeyId, SecretAccessKey, SessionToken: sessionToken, Expiration: expiration });
+    });
+  }
+
+  #session(credentials: Credentials | undefined): Session {
+    const { AccessKeyId, SecretAccessKey, SessionToken, Expiration } = sessionReply.parse(credentials);
+    const keys = { accessKeyId: AccessKeyId, secretAccessKey: SecretAccessKey, sessionToken: SessionToken };
+    return { keys, issuedAt: this.#calls.clock.now(), expiresAt: Expiration.getTime() };
+  }
+}
+
+function regionDisabled(region: string, code: string): ProviderError | undefined {
+  if (!code.startsWith('RegionDisabled')) return undefined;
+  return new ProviderError(
+    'AuthorizationFailed',
+    `STS is not active in ${region}: activate it in IAM's account settings`,
+  );
+}
+
+/** The SDK gives the agent's status only in words. */
+function explainAgent(error: unknown): never {
+  if (/status: 40\d/.test(messageOf(error))) throw noOperatorIdentity(`${POD_IDENTITY.name} refused it`, GIVE_IDENTITY);
+  throw unavailable(`${POD_IDENTITY.name} gave no session`);
+}

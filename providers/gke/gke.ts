@@ -1,0 +1,168 @@
+import type { Scopes } from '../../src/api/cluster-discovery.ts';
+import type { ProviderBlocks } from '../../src/api/provider-blocks.ts';
+import {
+  type Description,
+  type IdentitySource,
+  type Inputs,
+  type IssuedCredential,
+  type Listing,
+  ProviderError,
+  type Target,
+} from '../../src/api/provider.ts';
+import type { Credential } from '../../src/kube/access.ts';
+import { Batch, BATCH_IDLE_MS } from '../cloud/batch.ts';
+import { type Call, type Calls, unavailable } from '../cloud/calls.ts';
+import { summarize } from '../cloud/facts.ts';
+import { IdleMap } from '../cloud/idle-map.ts';
+import { Lane } from '../cloud/lane.ts';
+import { noteGap } from '../cloud/listing.ts';
+import { issued, Login } from '../cloud/login.ts';
+import type { Answers } from '../cloud/provider.ts';
+import { identityKey } from '../cloud/sources.ts';
+import { chooseEndpoint, type GkeCluster, readCluster } from './cluster.ts';
+import { callOptions, createClient, googleService, projectLackingApi } from './sdk.ts';
+import { type GoogleToken, signIn } from './sign-in.ts';
+
+type Block = ProviderBlocks['gke'];
+type Scope = Scopes['gke'];
+
+interface Shared {
+  login: Login<GoogleToken>;
+  lane: Lane;
+}
+
+interface Identity extends Shared {
+  key: string;
+  signIn: () => Promise<GoogleToken>;
+}
+
+interface Read {
+  verb: 'get' | 'list';
+  path: string;
+  /** Gives up the wait for a turn. */
+  signal?: AbortSignal | undefined;
+}
+
+const API = googleService('the GKE API');
+/** A list comes in one piece, once every zone has answered or been given up on. */
+const LIST_TIMEOUT_MS = 20_000;
+
+export class Gke implements Answers<Block, Scope> {
+  readonly #calls: Calls;
+  readonly #client = createClient();
+  readonly #identities: IdleMap<Shared>;
+  readonly #batches: IdleMap<Batch<GkeCluster>>;
+
+  constructor(calls: Calls) {
+    this.#calls = calls;
+    this.#identities = new IdleMap(calls.clock);
+    this.#batches = new IdleMap(calls.clock, BATCH_IDLE_MS);
+  }
+
+  async describe({ block, endpoint, inputs, signal }: Target<Block>, maxAgeMs: number): Promise<Description> {
+    const { project, location, name } = block;
+    const identity = this.#identity(await inputs.identity(), block);
+    const batch = this.#batches.use(`${identity.key}/${project}`, () => new Batch(this.#calls.clock));
+    // Signing in first keeps its failures apart from those of the list.
+    await identity.login.live(identity.signIn);
+    const { cluster, ageMs } = await batch.ask({
+      key: `${location}/${name}`,
+      maxAgeMs,
+      signal,
+      get: (patience) => this.#get(identity, block, patience),
+      list: async () => {
+        const { clusters } = await this.#list(identity, project);
+        return new Map(clusters.map((listed) => [`${listed.facts.location}/${listed.name}`, listed]));
+      },
+    });
+    return { ...cluster.facts, account: project, endpoint: chooseEndpoint(cluster, endpoint), ageMs };
+  }
+
+  async credential({ block, inputs }: Target<Block>, refused?: Credential): Promise<IssuedCredential> {
+    const identity = this.#identity(await inputs.identity(), block);
+    identity.login.dropIf(({ token }) => token === refused?.token);
+    const token = await identity.login.fresh(identity.signIn);
+    return issued(
+      token,
+      `check that ${token.principal} is enabled, and has roles/container.clusterViewer in project ${block.project}`,
+    );
+  }
+
+  async list(scope: Scope, inputs: Inputs): Promise<Listing<Block>> {
+    const identity = this.#identity(await inputs.identity(), scope);
+    const listing: Listing<Block> = { clusters: [], gaps: [] };
+    try {
+      const { clusters, missingZones } = await this.#list(identity, scope.project);
+      listing.clusters = clusters.map(({ name, facts: { location, tags } }) => ({
+        block: { ...scope, location, name },
+        location,
+        tags,
+      }));
+      const zones = summarize(missingZones.map((message) => ({ message })));
+      if (zones) throw unavailable(`${API.name} could not list ${zones}`);
+    } catch (error) {
+      noteGap(listing.gaps, error, `project ${scope.project}`);
+    }
+    return listing;
+  }
+
+  #get(identity: Identity, { project, location, name }: Block, signal?: AbortSignal): Promise<GkeCluster> {
+    const path = `projects/${project}/locations/${location}/clusters/${name}`;
+    return this.#call(identity, { verb: 'get', path, signal }, async (options) => {
+      const [cluster] = await this.#client.getCluster({ name: path }, options);
+      return readCluster(cluster);
+    });
+  }
+
+  #list(identity: Identity, project: string): Promise<{ clusters: GkeCluster[]; missingZones: string[] }> {
+    return this.#call(identity, { verb: 'list', path: `projects/${project}` }, async (options) => {
+      const [reply] = await this.#client.listClusters({ parent: `projects/${project}/locations/-` }, options);
+      return { clusters: (reply.clusters ?? []).map(readCluster), missingZones: reply.missingZones ?? [] };
+    });
+  }
+
+  #call<T>(
+    identity: Identity,
+    read: Read,
+    request: (options: ReturnType<typeof callOptions>) => Promise<T>,
+  ): Promise<T> {
+    return identity.login.use(identity.signIn, ({ token, principal }) =>
+      identity.lane.run(
+        () => this.#calls.make(apiCall(read, principal), (signal) => request(callOptions(token, signal))),
+        { signal: read.signal, urgent: read.verb === 'list' },
+      ),
+    );
+  }
+
+  #identity(source: IdentitySource, account: Scope): Identity {
+    const { clock } = this.#calls;
+    const key = identityKey(source, account.serviceAccountEmail, account.workloadIdentityProvider);
+    const shared = this.#identities.use(key, () => ({ login: new Login(clock), lane: new Lane(clock) }));
+    return { ...shared, key, signIn: () => signIn(this.#calls, source, account) };
+  }
+}
+
+function apiCall({ verb, path }: Read, principal: string): Call {
+  return {
+    service: API,
+    ...(verb === 'get' ? { operation: 'GetCluster' } : { operation: 'ListClusters', timeoutMs: LIST_TIMEOUT_MS }),
+    explain(refusal, code) {
+      if (code === 'UNAUTHENTICATED') {
+        return new ProviderError(
+          'AuthenticationFailed',
+          `${API.name} refused the token of ${principal}: check that the account is enabled`,
+        );
+      }
+      if (code === 'NOT_FOUND' || code === 'INVALID_ARGUMENT') {
+        const message = `GKE has no ${path}: check each part (a zonal cluster's location is its zone, a regional one's its region)`;
+        return new ProviderError('ResourceNotFound', message, { gone: verb === 'get' && code === 'NOT_FOUND' });
+      }
+      if (code !== 'PERMISSION_DENIED') return undefined;
+      const project = projectLackingApi(refusal);
+      const mend = project
+        ? `enable container.googleapis.com in project ${project}`
+        : `check the project, and grant it container.clusters.${verb} (roles/container.clusterViewer)`;
+      return new ProviderError('AuthorizationFailed', `${principal} may not read ${path}: ${mend}`);
+    },
+  };
+}

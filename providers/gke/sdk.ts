@@ -1,0 +1,69 @@
+// The package's own entry also loads the beta API, which nearly doubles the memory.
+import { ClusterManagerClient } from '@google-cloud/container/build/src/v1/index.js';
+import { type gaxios, PassThroughClient } from 'google-auth-library';
+import { z } from 'zod';
+import { parseJson } from '../../src/kube/json.ts';
+import type { Service } from '../cloud/calls.ts';
+import { type Refusal, send } from '../cloud/wire.ts';
+
+type CallOptions = {
+  retry: null;
+  timeout: number;
+  signal: AbortSignal;
+  otherArgs: { headers: Record<string, string> };
+};
+
+const errorReply = z.object({
+  error: z.union([
+    z.string().transform((status) => ({ status, details: [] })),
+    z.object({
+      status: z.string(),
+      details: z
+        .array(z.object({ reason: z.string().optional(), metadata: z.record(z.string(), z.string()).optional() }))
+        .catch([]),
+    }),
+  ]),
+});
+
+/** Reads an error of OAuth's shape or of the APIs'. */
+export function googleService(name: string): Service {
+  return { name, codeOf: ({ body }) => parseJson(errorReply, body)?.error.status };
+}
+
+/** The project in which an API has to be enabled. It is the caller's, which need not be the cluster's. */
+export function projectLackingApi({ body }: Refusal): string | undefined {
+  const info = parseJson(errorReply, body)?.error.details.find(({ reason }) => reason === 'SERVICE_DISABLED');
+  return info && (/^projects\/([-\w.:]{1,100})$/.exec(info.metadata?.consumer ?? '')?.[1] ?? 'of the identity');
+}
+
+/** Sends a Google client's requests our way. */
+export function transporterOptions(signal?: AbortSignal): gaxios.GaxiosOptions {
+  return {
+    retryConfig: { retry: 0 },
+    noProxy: [/./],
+    async fetchImplementation(input, init = {}) {
+      const { body, method = 'GET' } = init;
+      const headers = Object.fromEntries(new Headers(init.headers));
+      if (body instanceof URLSearchParams) headers['content-type'] = 'application/x-www-form-urlencoded';
+      const reply = await send({
+        url: new URL(input instanceof Request ? input.url : input),
+        method,
+        headers,
+        body: typeof body === 'string' || body instanceof URLSearchParams ? body.toString() : undefined,
+        signal: signal ?? init.signal,
+      });
+      return new Response(reply.body, reply);
+    },
+  };
+}
+
+/** One client serves all identities. It holds no credential, so it cannot fall back to the process's own. */
+export function createClient(): ClusterManagerClient {
+  const authClient = new PassThroughClient({ transporterOptions: transporterOptions() });
+  return new ClusterManagerClient({ authClient, fallback: true, universeDomain: authClient.universeDomain });
+}
+
+/** The SDK's own timeout is set past our deadline, so that a hang always reads the same. */
+export function callOptions(token: string, signal: AbortSignal): CallOptions {
+  return { retry: null, timeout: 60_000, signal, otherArgs: { headers: { authorization: `Bearer ${token}` } } };
+}

@@ -1,0 +1,139 @@
+import { gcpMetadata, IdentityPoolClient, JWT, PassThroughClient } from 'google-auth-library';
+import { z } from 'zod';
+import type { Scopes } from '../../src/api/cluster-discovery.ts';
+import { type IdentitySource, ProviderError } from '../../src/api/provider.ts';
+import type { Call, Calls } from '../cloud/calls.ts';
+import { checkedToken, type Token, tokenFromSdk } from '../cloud/login.ts';
+import { labelOf, noOperatorIdentity, type SecretSource, subjectOf } from '../cloud/sources.ts';
+import { readKey } from './key.ts';
+import { googleService, projectLackingApi, transporterOptions } from './sdk.ts';
+
+export interface GoogleToken extends Token {
+  /** For messages. */
+  principal: string;
+}
+
+/** A cluster learns who is calling from the second. */
+const SCOPES = ['https://www.googleapis.com/auth/cloud-platform', 'https://www.googleapis.com/auth/userinfo.email'];
+
+const metadataReply = z.object({ access_token: z.string(), expires_in: z.number() });
+const impersonationReply = z.object({ accessToken: z.string(), expireTime: z.string() });
+
+/** Each source has exactly one way to a token, and none falls back to another. */
+export async function signIn(calls: Calls, source: IdentitySource, account: Scopes['gke']): Promise<GoogleToken> {
+  const { serviceAccountEmail, workloadIdentityProvider = '' } = account;
+  let own: GoogleToken;
+  if (source.kind === 'secret') own = await withKey(calls, source);
+  else if (source.kind === 'serviceAccount') own = await federate(calls, source, workloadIdentityProvider);
+  else own = { ...(await askMetadataServer(calls)), principal: labelOf(source) };
+  return serviceAccountEmail ? impersonate(calls, own, serviceAccountEmail) : own;
+}
+
+function withKey(calls: Calls, source: SecretSource): Promise<GoogleToken> {
+  const key = readKey(source);
+  const call: Call = {
+    service: googleService("Google's token service"),
+    operation: 'JwtGrant',
+    explain: (_, code) =>
+      refusedLogin(
+        code,
+        `the key of ${key.email} in ${labelOf(source)}`,
+        "check that the key and its account exist and are enabled, and check the operator's clock",
+      ),
+  };
+  return calls.make(call, async (signal) => {
+    const client = new JWT({ ...key, scopes: SCOPES, transporterOptions: transporterOptions(signal) });
+    const { access_token, expiry_date } = await client.authorize();
+    return { ...tokenFromSdk(calls.clock, access_token, expiry_date), principal: key.email };
+  });
+}
+
+async function federate(
+  calls: Calls,
+  source: Extract<IdentitySource, { kind: 'serviceAccount' }>,
+  provider: string,
+): Promise<GoogleToken> {
+  const audience = `//iam.googleapis.com/${provider}`;
+  const subjectToken = await source.token(audience);
+  const subject = subjectOf(source);
+  const call: Call = {
+    service: googleService('Google STS'),
+    operation: 'TokenExchange',
+    explain: (_, code) =>
+      refusedLogin(
+        code,
+        `the token of ${subject}`,
+        `${provider} must exist, trust the hub's issuer, keep its default audience and admit this subject`,
+      ),
+  };
+  return calls.make(call, async (signal) => {
+    const client = new IdentityPoolClient({
+      audience,
+      scopes: SCOPES,
+      subject_token_type: 'urn:ietf:params:oauth:token-type:jwt',
+      subject_token_supplier: { getSubjectToken: () => Promise.resolve(subjectToken) },
+    });
+    // The exchange has a transport of its own, which no option reaches.
+    client['stsCredential']['transporter'].defaults = transporterOptions(signal);
+    const { token } = await client.getAccessToken();
+    const principal = `principal:${audience.replace(/\/providers\/.*/, '')}/subject/${subject}`;
+    return { ...tokenFromSdk(calls.clock, token, client.credentials.expiry_date), principal };
+  });
+}
+
+/** The library's `Compute` would send this through HTTPS_PROXY, and cannot be aborted. */
+function askMetadataServer(calls: Calls): Promise<Token> {
+  const { GCE_METADATA_HOST: host } = process.env;
+  const origin = host ? `http://${host}` : gcpMetadata.HOST_ADDRESS;
+  const call: Call = {
+    service: googleService("GKE's metadata server"),
+    operation: 'Metadata',
+    explain: () =>
+      noOperatorIdentity(
+        'the metadata server refused it',
+        'run it on GKE with Workload Identity, and check the binding of its ServiceAccount',
+      ),
+  };
+  return calls.make(call, async (signal) => {
+    const { data } = await new PassThroughClient({ transporterOptions: transporterOptions(signal) }).request<unknown>({
+      url: `${origin}${gcpMetadata.BASE_PATH}/instance/service-accounts/default/token`,
+      params: { scopes: SCOPES.join() },
+      headers: gcpMetadata.HEADERS,
+      responseType: 'json',
+    });
+    const { access_token, expires_in } = metadataReply.parse(data);
+    return checkedToken(calls.clock, access_token, calls.clock.now() + expires_in * 1000);
+  });
+}
+
+/** The library's `Impersonated` would print a warning into the log at each sign-in. */
+function impersonate(calls: Calls, own: GoogleToken, email: string): Promise<GoogleToken> {
+  const call: Call = {
+    service: googleService("Google's IAM Credentials API"),
+    operation: 'GenerateAccessToken',
+    explain(refusal, code) {
+      if (code === '') return undefined;
+      const project = projectLackingApi(refusal);
+      const mend = project
+        ? `enable iamcredentials.googleapis.com in project ${project}`
+        : 'check that the account exists, and grant roles/iam.serviceAccountTokenCreator on it';
+      return new ProviderError('AuthorizationFailed', `${own.principal} may not impersonate ${email}: ${mend}`);
+    },
+  };
+  return calls.make(call, async (signal) => {
+    const { data } = await new PassThroughClient({ transporterOptions: transporterOptions(signal) }).request<unknown>({
+      url: `https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/${email}:generateAccessToken`,
+      method: 'POST',
+      headers: { authorization: `Bearer ${own.token}` },
+      data: { scope: SCOPES, lifetime: '3600s' },
+      responseType: 'json',
+    });
+    const { accessToken, expireTime } = impersonationReply.parse(data);
+    return { ...checkedToken(calls.clock, accessToken, Date.parse(expireTime)), principal: email };
+  });
+}
+
+/** Without a code, the refusal is not Google's but that of something on the way. */
+function refusedLogin(code: string, what: string, mend: string): ProviderError | undefined {
+  return code ? new ProviderError('AuthenticationFailed', `Google refused ${what} (${code}): ${mend}`) : undefined;
+}
