@@ -29,6 +29,8 @@ interface ClientOptions {
 }
 
 const PAGE_SIZE = 500;
+/** A list is bounded like a reply, or a server could page on for ever. */
+const LONGEST_LIST = { pages: 1000, fullReplies: 16 };
 const LONGEST_RETRY_WAIT_MS = 10_000;
 
 const listPage = z.object({
@@ -94,17 +96,24 @@ export class KubeClient {
   /** The pages of one consistent list, with their items unread. */
   async *pages(resource: Resource<unknown>, scope: ListScope): AsyncGenerator<ListPage> {
     const { namespace, signal, labelSelector, fieldSelector } = scope;
+    const path = pathOf(resource, { namespace });
+    let room = LONGEST_LIST.fullReplies * this.#transport.maxReplyBytes;
     let next: string | undefined;
-    do {
-      const page: ListPage = await this.json(listPage, {
-        path: pathOf(resource, { namespace }),
+    for (let count = 0; count < LONGEST_LIST.pages && room > 0; count++) {
+      const text = await this.text({
+        path,
         query: { labelSelector, fieldSelector, limit: PAGE_SIZE, continue: next },
         headers: resource.metadataOnly ? acceptAs('PartialObjectMetadataList') : {},
         signal,
       });
+      const page = parseJson(listPage, text);
+      if (!page) throw unexpectedReply(path);
       yield page;
       next = page.metadata.continue;
-    } while (next);
+      if (!next) return;
+      room -= text.length;
+    }
+    throw new TransportError('ConnectionFailed', `the list of ${path} is too long`);
   }
 
   create<T>(resource: Resource<T>, manifest: Manifest): Promise<T> {

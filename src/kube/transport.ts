@@ -58,8 +58,8 @@ const NEWLINE = 0x0a;
  */
 export class Transport {
   readonly clock: Clock;
+  readonly maxReplyBytes: number;
   readonly #options: TransportOptions;
-  readonly #maxReplyBytes: number;
   /** Replaced pools that still have a request under way. */
   readonly #draining = new Set<Dispatcher>();
   #sockets: Sockets | undefined;
@@ -68,7 +68,7 @@ export class Transport {
   constructor(options: TransportOptions) {
     this.clock = options.clock;
     this.#options = options;
-    this.#maxReplyBytes = options.maxReplyBytes ?? 64 * 2 ** 20;
+    this.maxReplyBytes = options.maxReplyBytes ?? 64 * 2 ** 20;
   }
 
   /** Resolves to the reply's text. Throws `ApiError`, `TransportError`, or the reason of the request's signal. */
@@ -193,8 +193,8 @@ export class Transport {
   }
 
   #checkSize(bytes: number): void {
-    if (bytes <= this.#maxReplyBytes) return;
-    throw new TransportError('ConnectionFailed', `the reply is over the limit of ${this.#maxReplyBytes / 2 ** 20} MiB`);
+    if (bytes <= this.maxReplyBytes) return;
+    throw new TransportError('ConnectionFailed', `the reply is over the limit of ${this.maxReplyBytes / 2 ** 20} MiB`);
   }
 }
 

@@ -26,7 +26,7 @@ async function clientOf(replies: Reply[], options: { retries?: number; signal?: 
     ...systemClock,
     after: (ms, callback) => systemClock.after(ms < 30_000 ? (waits.push(ms), 0) : ms, callback),
   };
-  const { transport } = openTransport({ clock });
+  const { transport } = openTransport({ clock, maxReplyBytes: 10_000 });
   return { client: new KubeClient(transport, { current: () => access }, options), requests, bodies, waits };
 }
 
@@ -123,6 +123,15 @@ test('a list follows its pages, and fails whole', async () => {
   expect(await client.list(secrets)).toHaveLength(2);
   expect(requests[1]?.url).toBe('/api/v1/secrets?limit=500&continue=a%2Bb');
   await expect(client.list(secrets)).rejects.toThrow('410');
+});
+
+test.for([
+  ['small', 0, 1000],
+  ['large', 9900, 17],
+] as const)('an endless list of %s pages is given up', async ([, size, pages]) => {
+  const { client, requests } = await clientOf([{ body: { metadata: { continue: 'more' }, filler: 'a'.repeat(size) } }]);
+  await expect(client.list(secrets)).rejects.toThrow('the list of /api/v1/secrets is too long');
+  expect(requests).toHaveLength(pages);
 });
 
 test('a name stays one segment of a path', () => {
