@@ -39,10 +39,8 @@ const read = (text: string) => parse(text, { version: '1.1' });
 
 describe('adding a context', () => {
   test('only adds lines', () => {
-    const missing = mine.split('
-');
-    for (const line of addContext(mine, shop).split('
-')) if (line === missing[0]) missing.shift();
+    const missing = mine.split('\n');
+    for (const line of addContext(mine, shop).split('\n')) if (line === missing[0]) missing.shift();
     expect(missing).toEqual([]);
   });
 
