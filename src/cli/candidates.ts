@@ -5,7 +5,7 @@ import { plain, print } from './terminal.ts';
 
 const FILES = ':0';
 const NO_FILES = ':4';
-const PATIENCE = { requestTimeout: 3000, retries: 0 };
+const PATIENCE = { requestTimeout: 5000, retries: 0 };
 
 /** What the words before the cursor say. */
 interface Line {

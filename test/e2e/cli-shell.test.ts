@@ -1,0 +1,180 @@
+// What the installed command line shares with kubectl: configuration, failures, help and completion.
+import { once } from 'node:events';
+import { chmod, readFile } from 'node:fs/promises';
+import { connect, createServer } from 'node:net';
+import { afterAll, describe, expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { VERSION } from '../../src/runtime/version.ts';
+import { eventually, startSandbox } from '../sandbox/index.ts';
+import { reservePort } from '../sandbox/ports.ts';
+import { Relay } from '../sandbox/relay.ts';
+import { installedPackage } from '../support/package.ts';
+import { CLUSTERS } from '../support/specs.ts';
+import { adminOf, contexts, externalCluster, rowsOf, Terminal } from '../support/terminal.ts';
+
+const [sandbox] = await Promise.all([startSandbox({ crds: false, hub: { auditReads: true } }), installedPackage()]);
+afterAll(() => sandbox.stop());
+const { hub } = sandbox;
+const terminal = await Terminal.open(sandbox, 'fleet');
+const admin = await adminOf(hub, 'fleet');
+const through = (port: number) => terminal.write(`${port}.yaml`, admin.replace(`:${hub.port}`, `:${port}`));
+const names = async (script: string) => rowsOf(await terminal.ok(script)).map(([name]) => name);
+
+test('a server without the CRDs is named as such, and one without an operator', async () => {
+  const [status, described, check] = await Promise.all([
+    terminal.mistake('mooring status'),
+    terminal.mistake('mooring describe shop'),
+    terminal.run('mooring check'),
+  ]);
+  expect([status, described]).toEqual(Array(2).fill(expect.stringContaining(`Mooring is not installed in ${hub.url}`)));
+  expect(check).toMatchObject({ code: 1, stderr: expect.stringMatching(/^error: CRDs: .*install/) });
+
+  await sandbox.applyCrds();
+  for (const [namespace, clusters] of Object.entries({ fleet: ['search', 'shed', 'shop'], test: ['lab'] })) {
+    await hub.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace } });
+    await hub.apply(clusters.map((name) => externalCluster(namespace, name, CLUSTERS.eks)));
+  }
+  expect(await terminal.run('mooring check')).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/^error: Leader/),
+  });
+});
+
+describe('configuration', { concurrent: true }, () => {
+  const other = terminal.write('other', contexts({ staging: admin.replace('fleet', 'test') }));
+
+  test.each([
+    ['mooring status', ['search', 'shed', 'shop']],
+    ['mooring -n=test status', ['lab']],
+    ['mooring status -A', ['fleet', 'fleet', 'fleet', 'test']],
+    ['KUBECONFIG=absent:other:config mooring status', ['lab']],
+    ['KUBECONFIG=config:other mooring --context staging status', ['lab']],
+    ['mooring status --kubeconfig other', ['lab']],
+  ])('%s', async (script, expected) => {
+    expect(await names(script)).toEqual(expected);
+  });
+
+  test("the user's exec plugin runs once, and the hub sees our version", async () => {
+    const apiVersion = 'client.authentication.k8s.io/v1';
+    const { cert, key } = await hub.authority.issueClient({ user: 'plugged', groups: ['system:masters'] });
+    terminal.write(
+      'reply',
+      JSON.stringify({ apiVersion, status: { clientCertificateData: cert, clientKeyData: key } }),
+    );
+    await chmod(terminal.write('plugin', '#!/bin/sh\necho ran >> runs\ncat reply\n'), 0o700);
+    const config = parse(await readFile(other, 'utf8'));
+    config.users[0].user = { exec: { apiVersion, command: './plugin', interactiveMode: 'Never' } };
+    terminal.write('plugged', JSON.stringify(config));
+
+    expect(await terminal.ok('mooring describe lab --kubeconfig plugged > /dev/null; cat runs')).toBe('ran\n');
+    await eventually(async () =>
+      expect((await hub.audit({ user: 'plugged' }))[0]?.userAgent).toContain(`mooring/${VERSION} `),
+    );
+  });
+
+  test('a connection that breaks twice is tried again', async () => {
+    let connections = 0;
+    const flaky = createServer((socket) => {
+      if (++connections <= 2) return void socket.resetAndDestroy();
+      const upstream = connect(hub.port, '127.0.0.1').on('error', () => {});
+      socket
+        .on('error', () => {})
+        .pipe(upstream)
+        .pipe(socket);
+    });
+    const port = await reservePort();
+    await once(flaky.listen(port, '127.0.0.1'), 'listening');
+    expect(await names(`mooring status -n test --kubeconfig ${through(port)}`)).toEqual(['lab']);
+    expect(connections).toBe(3);
+    flaky.close();
+  });
+
+  test('--request-timeout ends the wait for a silent hub', async () => {
+    const relay = await Relay.start(hub.port);
+    await relay.set('hang');
+    const line = await terminal.mistake(`mooring status --request-timeout 200ms --kubeconfig ${through(relay.port)}`);
+    expect(line).toContain(`127.0.0.1:${relay.port} did not answer in time`);
+    await relay.stop();
+  });
+
+  test('colour is for terminals, and a closed pipe is no failure', async () => {
+    const pretend = terminal.write('tty.mjs', 'process.stdout.isTTY = true; process.stdout.getColorDepth = () => 8;');
+    expect(await terminal.ok(`node --import ${pretend} "$(command -v mooring)" status`)).toContain('\x1b[33mUnknown');
+    expect(await terminal.ok('mooring status')).not.toContain('\x1b');
+    expect(await terminal.run('mooring status | true')).toMatchObject({ code: 0, stderr: '0 of 3 clusters ready.\n' });
+  });
+});
+
+describe('a mistake is one line', { concurrent: true }, () => {
+  const arn = 'arn:aws:eks:eu-central-1:111122223333:cluster/shop';
+  terminal.write('stranger', hub.kubeconfigFor({ token: 'stale' }));
+
+  test.each([
+    ['statsu', "unknown command 'statsu' (Did you mean status?)"],
+    ['describe', "missing required argument 'cluster'"],
+    ['status -o xml', 'json, yaml, wide'],
+    ['status --request-timeout soon', 'like 10s or 2m'],
+    ['status --context absent', 'context "absent" is not in'],
+    ['status --kubeconfig stranger', 'sign in to the hub again'],
+    [String.raw`describe $'a\e[2J\nb'`, 'there is no ExternalCluster a b in namespace fleet'],
+    ['kubeconfig shop', 'is not written: Pending'],
+    ['kubeconfig shop --from-output ci', 'use one of kubeconfig'],
+    ['import shop --secret aws', 'is no cluster id'],
+    [`import ${arn}`, 'exactly one of --secret'],
+    [`import ${arn} --secret aws --tenant-id a`, '--tenant-id is for AKS'],
+    [`import ${arn} --secret aws -n absent`, 'namespaces "absent" not found'],
+    ['resources shop -l "a b"', 'cannot read the term'],
+    ['migrate', 'Kubermatic is not in this cluster'],
+  ])('mooring %s', async (words, cause) => {
+    expect(await terminal.mistake(`mooring ${words}`)).toContain(cause);
+  });
+
+  test('too old a Node', async () => {
+    const old = terminal.write('old.mjs', "Object.defineProperty(process.versions, 'node', { value: '20.19.0' });");
+    const line = await terminal.mistake(`node --import ${old} "$(command -v mooring)" --help`);
+    expect(line).toMatch(/^Mooring needs Node\.js 22\.19 or newer, and this is 20\.19\.0/);
+  });
+});
+
+test('--help has examples, and loads no package but the parser', async () => {
+  const hook = `import { registerHooks } from 'node:module';
+    registerHooks({ load: (url, context, next) => (console.error(url), next(url, context)) });`;
+  const { stdout, stderr } = await terminal.run(
+    `node --import ${terminal.write('hook.mjs', hook)} "$(command -v mooring)" --help`,
+  );
+  expect(stdout).toMatch(/\nExamples:\n {2}mooring import /);
+  const packages = new Set(Array.from(stderr.matchAll(/.*node_modules\/([^/]+)/g), ([, name]) => name));
+  expect(packages).toEqual(new Set(['mooring-operator', 'commander']));
+});
+
+describe('completion', () => {
+  /** Calls the registered function as bash does at a Tab, with the word after the last space, "=" or ":". */
+  const inBash = (line: string) =>
+    terminal.ok(`source <(mooring completion bash)
+      COMP_LINE='${line}'; COMP_POINT=\${#COMP_LINE}
+      set +e; $(complete -p mooring | cut -d' ' -f3) mooring "\${COMP_LINE##*[ =:]}"
+      echo "\${COMPREPLY[@]}"`);
+  terminal.write('many', contexts({ 'arn:aws:eks': admin, 'kind-$(id)': admin }));
+
+  test.each([
+    ['mooring re', 'resources release'],
+    ['mooring kubeconfig shop --me', '--merge'],
+    ['mooring status -o ', 'json yaml wide'],
+    ['mooring describe sh', 'shed shop'],
+    ['mooring -n test check ', 'lab'],
+    ['mooring status --namespace=kube-s', 'kube-system'],
+    ['mooring status --kubeconfig many --context arn:a', 'aws:eks'],
+    ['mooring import --kubeconfig=many --from-context k', String.raw`kind-\$\(id\)`],
+    ['mooring --context absent describe ', ''],
+  ])('bash: %s', async (line, candidates) => {
+    expect(await inBash(line)).toBe(`${candidates}\n`);
+  });
+
+  test("kubectl's own completion reaches the plugin, by the installed program or the printed script", async () => {
+    const printed =
+      'mkdir bin; mooring completion kubectl > bin/kubectl_complete-mooring; chmod +x bin/*; PATH=$PWD/bin:$PATH';
+    for (const setUp of ['', printed]) {
+      expect(await terminal.ok(`${setUp}\nkubectl __complete mooring describe sh`)).toBe('shed\nshop\n:4\n');
+    }
+  });
+});
