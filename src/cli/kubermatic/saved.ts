@@ -14,6 +14,9 @@ const anyObject = z.looseObject({
   items: z.array(z.looseObject({})).nullish(),
 });
 
+/** With a misspelt kind, such an object would be passed over, and its cluster left behind. */
+const clusterLike = z.object({ spec: z.object({ cloudSpec: z.object({}) }) });
+
 const savedSecret = z.object({
   metadata: z.object({ name: z.string(), namespace: z.string().default('kubermatic') }),
   data: stringMap.nullish(),
@@ -74,6 +77,9 @@ function collect(document: unknown, saved: SavedObjects): void {
   } else if (apiVersion === kubermaticClusters.apiVersion && kind === kubermaticClusters.kind) {
     const cluster = parse(kubermaticClusters.schema, object);
     saved.clusters.set(cluster.metadata.name, cluster);
+  } else if (clusterLike.safeParse(object).success) {
+    const right = `apiVersion ${kubermaticClusters.apiVersion} and kind ${kubermaticClusters.kind}`;
+    throw new Error(`a cluster in it has apiVersion ${apiVersion} and kind ${kind}: write ${right}`);
   } else if (kind === 'Secret') {
     const { metadata, data, stringData } = parse(savedSecret, object);
     saved.secrets.set(keyOf(metadata), { ...textOf({ data: data ?? {} }), ...stringData });

@@ -113,6 +113,7 @@ describe('files as people save them', () => {
     ['UTF-16', Buffer.from(`\uFEFF${clean}`, 'utf16le'), /save it as UTF-8$/],
     ['broken YAML, without quoting it', clean.replace('a-key', '"a-key'), /: line \d+ is not valid YAML \(\w+\)$/],
     ['a table', 'NAME   PROVIDER\ngk41xw gke\n', /no Kubernetes object/],
+    ['a misspelt kind', clean.replace('ExternalCluster', 'Externalcluster'), /kind Externalcluster: write/],
     ['too large a file', Buffer.alloc(17 * 2 ** 20, ' '), /over 16 MiB/],
     ['a missing key', clean.replace('  accessKeyId: an-id\n', ''), /credential-aws-ek52yv has no key accessKeyId$/],
     ['a kubeconfig that runs a program', clean.replace('token: a-token', 'exec: {command: aws}'), /exec is refused/],
