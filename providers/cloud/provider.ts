@@ -33,9 +33,10 @@ export function cloudProvider<Block, Scope>(
     let own: AbortSignal | undefined;
     try {
       return await withDeadline({ clock: env.clock, ms, signal }, (deadline) => {
-// A listing has a call waiting on it for each cluster.
-setMaxListeners(0, (own = deadline));
-return question(answers, deadline);});
+        // A listing has a call waiting on it for each cluster.
+        setMaxListeners(0, (own = deadline));
+        return question(answers, deadline);
+      });
     } catch (error) {
       const isOurDeadline = error instanceof DeadlineError && own?.aborted && !signal.aborted;
       throw isOurDeadline ? unavailable(`the ${name} API did not answer in time`) : error;

@@ -1,0 +1,24 @@
+import type { IdentitySource, Inputs, SecretText } from '../../src/api/provider.ts';
+import { digest } from '../../src/runtime/digest.ts';
+
+/** What the operator hands a cloud's provider, without a hub. */
+export function inputsOf(identity: () => IdentitySource): Inputs {
+  return { identity: async () => identity(), secret: async () => undefined };
+}
+
+export function secretSource(data: SecretText, key?: string) {
+  return { kind: 'secret', name: 'keys', key, data, fingerprint: digest(data, key) } satisfies IdentitySource;
+}
+
+export function secretInputs(data: SecretText, key?: string): Inputs {
+  return inputsOf(() => secretSource(data, key));
+}
+
+export function serviceAccountInputs(
+  account: { namespace: string; name: string },
+  token: (audience: string) => Promise<string>,
+): Inputs {
+  return inputsOf(() => ({ kind: 'serviceAccount', account, token, fingerprint: digest(account) }));
+}
+
+export const operatorInputs: Inputs = inputsOf(() => ({ kind: 'operator', fingerprint: 'operator' }));

@@ -1,0 +1,84 @@
+import { beforeEach, expect } from 'vitest';
+import { createAksProvider } from '../../../providers/aks/index.ts';
+import { createEksProvider } from '../../../providers/eks/index.ts';
+import { createGkeProvider } from '../../../providers/gke/index.ts';
+import { providerBlocks } from '../../../src/api/provider-blocks.ts';
+import { type CloudProvider, type Inputs, ProviderError, type Target } from '../../../src/api/provider.ts';
+import type { Credential } from '../../../src/kube/access.ts';
+import type { CloudName, Cluster } from '../../sandbox/clouds/index.ts';
+import { FakeClock } from '../../support/fake-clock.ts';
+import { secretInputs, serviceAccountInputs } from '../../support/inputs.ts';
+import { clouds, hubToken, serviceAccount, skipSeconds } from '../sandbox/clouds-fixture.ts';
+
+export { backend, clouds, serviceAccount, whoIs } from '../sandbox/clouds-fixture.ts';
+
+/** Each test has providers of its own, on a clock that stands still until `pass` moves it, and the clouds' with it. */
+export let clock: FakeClock;
+export let reported: string[];
+let providers: Record<CloudName, CloudProvider<object, object>>;
+
+export function restart() {
+  const env = { clock, onCloudCall: (...call: string[]) => void reported.push(call.join(' ')) };
+  providers = { gke: createGkeProvider(env), eks: createEksProvider(env), aks: createAksProvider(env) };
+}
+
+beforeEach(() => {
+  clock = new FakeClock();
+  reported = [];
+  restart();
+});
+
+export async function pass(seconds: number) {
+  skipSeconds(seconds);
+  await clock.advance(seconds * 1000);
+}
+
+export const keyless = (claims = {}) =>
+  serviceAccountInputs(serviceAccount, async (audience) => hubToken(audience, claims));
+
+type Overrides = Partial<Target<object>>;
+
+/** Asks about a cluster as the operator does, with its identity's newest key and the last description. */
+export function follow(cluster: Cluster, overrides: Overrides = {}) {
+  const { cloud } = cluster;
+  let known: Overrides['known'];
+  const target = (more: Overrides) => ({
+    endpoint: 'Auto' as const,
+    inputs: secretInputs(cluster.secretData),
+    known,
+    signal: new AbortController().signal,
+    ...overrides,
+    ...more,
+    block: providerBlocks.shape[cloud].parse({ ...cluster.spec[cloud], ...overrides.block, ...more.block }),
+  });
+  const describe = async (maxAgeMs = 0, more: Overrides = {}) => {
+    const description = await providers[cloud].describe(target(more), maxAgeMs);
+    known = description;
+    return description;
+  };
+  const credential = (refused?: Credential, more: Overrides = {}) => providers[cloud].credential(target(more), refused);
+  const token = async (refused?: string) => {
+    if (!known) await describe();
+    return (await credential(refused ? { token: refused } : undefined)).credential.token!;
+  };
+  return { describe, credential, token };
+}
+
+export function list(cluster: Cluster, scope: object = {}, inputs: Inputs = secretInputs(cluster.secretData)) {
+  const { cloud } = cluster;
+  const defaults = cloud === 'aks' && { cloud: 'AzurePublic', adminCredentials: false };
+  const whole = { ...defaults, ...cluster.discoverySpec[cloud], ...scope };
+  return providers[cloud].list(whole, inputs, new AbortController().signal);
+}
+
+/** The `ProviderError` that an answer fails with, which must hold no secret. */
+export async function failure(answer: Promise<unknown>) {
+  const error = await answer.catch((thrown: unknown) => thrown);
+  if (!(error instanceof ProviderError)) throw new Error('expected a ProviderError', { cause: error });
+  expect(clouds.issuedSecrets().filter((secret) => error.message.includes(secret))).toEqual([]);
+  expect(error.cause).toBeUndefined();
+  const { reason, message, gone, retryAfterMs } = error;
+  return { reason, message, gone, retryAfterMs };
+}
+
+export const containing = (text: string) => expect.stringContaining(text);
