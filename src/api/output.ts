@@ -23,6 +23,8 @@ const labelValue = text(
 
 const namespaceList = z.array(dnsLabel).min(1).max(64).meta({ 'x-kubernetes-list-type': 'set' });
 
+export const format = z.enum(['Kubeconfig', 'ClusterAPI', 'Mounted', 'ArgoCD', 'ClusterProfile']);
+
 export const deletionPolicy = z.enum(['Delete', 'Orphan']);
 export type DeletionPolicy = z.infer<typeof deletionPolicy>;
 
@@ -82,8 +84,7 @@ const output = withRules(
     )
       .describe(`Default: <cluster>-<name>, and <namespace>-<cluster>-<name> in another namespace. ${FILLED_IN}`)
       .optional(),
-    format: z
-      .enum(['Kubeconfig', 'ClusterAPI', 'Mounted', 'ArgoCD', 'ClusterProfile'])
+    format: format
       .default('Kubeconfig')
       .describe(
         "Kubeconfig: one data key. ClusterAPI: the same with Cluster API's type and label. Mounted: kubeconfig, token and ca.crt, for a pod. ArgoCD: a cluster Secret. ClusterProfile: a Kubeconfig Secret and a ClusterProfile. Immutable.",

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { formatTime } from '../runtime/clock.ts';
 
 /** Longer messages are cut. */
 export const MAX_MESSAGE_LENGTH = 1024;
@@ -80,4 +81,41 @@ export type ExternalClusterStatus = z.infer<typeof externalClusterStatus>;
 
 export function findCondition(status: { conditions?: Condition[] } | undefined, type: string): Condition | undefined {
   return status?.conditions?.find((candidate) => candidate.type === type);
+}
+
+/** What a condition says, without its type and times. */
+export type Verdict = Pick<Condition, 'status' | 'reason' | 'message'>;
+
+export function holds(reason: string, message: string): Verdict {
+  return { status: 'True', reason, message };
+}
+
+export function fails({ reason, message }: Omit<Verdict, 'status'>): Verdict {
+  return { status: 'False', reason, message };
+}
+
+export function pending(message: string): Verdict {
+  return { status: 'Unknown', reason: 'Pending', message };
+}
+
+/** Conditions for these verdicts, by type. Each keeps its time for as long as its status stays. */
+export function withVerdicts(
+  previous: Condition[] | undefined,
+  verdicts: Record<string, Verdict | undefined>,
+  { now, generation }: { now: number; generation?: number },
+): Condition[] {
+  return Object.entries(verdicts).flatMap(([type, verdict]) => {
+    if (!verdict) return [];
+    const { status, reason, message } = verdict;
+    const before = findCondition({ conditions: previous }, type);
+    return {
+      type,
+      status,
+      reason,
+      message:
+        message.length > MAX_MESSAGE_LENGTH ? `${message.slice(0, MAX_MESSAGE_LENGTH - 1).toWellFormed()}…` : message,
+      lastTransitionTime: before?.status === status ? before.lastTransitionTime : formatTime(now),
+      observedGeneration: generation,
+    };
+  });
 }

@@ -8,3 +8,8 @@ export function parseJson<T>(schema: z.ZodType<T>, text: string): T | undefined 
     return undefined;
   }
 }
+
+/** A value as a server would store it, without undefined fields, so that the two compare equal. */
+export function asStored(value: object): unknown {
+  return JSON.parse(JSON.stringify(value));
+}

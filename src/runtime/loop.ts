@@ -9,6 +9,7 @@ interface LoopOptions {
   onError: (error: unknown) => void;
 }
 
+const NO_ROUND = Promise.resolve();
 const AFTER_ERROR: BackoffPolicy = { firstMs: 500, maxMs: 10_000 };
 
 /** Repeats a step on a schedule that the step itself sets. Rounds never overlap. Idle until first woken. */
@@ -16,7 +17,7 @@ export class Loop {
   readonly #options: LoopOptions;
   #cancelTimer: (() => void) | undefined;
   /** The last round asked for. Each is chained to the one before. */
-  #latest = Promise.resolve();
+  #latest = NO_ROUND;
   /** Whether that round has yet to begin. */
   #queued = false;
   #errors = 0;
@@ -29,6 +30,11 @@ export class Loop {
   /** Runs a round now, or right after the one under way. Many wakes make one round. */
   wake(): void {
     void this.run();
+  }
+
+  /** Wakes a loop that has never been woken. */
+  start(): void {
+    if (this.#latest === NO_ROUND) this.wake();
   }
 
   /** Like `wake`, and resolves when a round that began after this call has ended. Never rejects. */

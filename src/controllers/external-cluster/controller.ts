@@ -1,0 +1,64 @@
+import { type ExternalCluster, externalClusters } from '../../api/external-cluster.ts';
+import { findCondition } from '../../api/status.ts';
+import type { BareObject } from '../../kube/core.ts';
+import { keyOf } from '../../kube/resource.ts';
+import { ownerOf, receiptOf } from '../../outputs/marks.ts';
+import type { WorkQueue } from '../../runtime/queue.ts';
+import type { Context, Controller } from '../context.ts';
+import { Objects } from '../objects.ts';
+import { Deletions } from './deletion.ts';
+import { reconcile } from './reconcile.ts';
+import { Trackers } from './trackers.ts';
+
+const WORKERS = 16;
+
+/** Connects the caches, which must be filled, to the queue and the trackers. */
+export function startExternalClusterController(context: Context): Controller {
+  const { caches, inputSecrets, metrics } = context;
+  const objects = new Objects(context, externalClusters, caches.clusters);
+  const trackers: Trackers = new Trackers(context, objects, (key) => queue.add(key));
+  const parts = { context, objects, trackers, deletions: new Deletions(context, objects, trackers) };
+  const queue: WorkQueue = objects.queue(WORKERS, (key, priority) => reconcile(parts, key, priority));
+
+  const onOutput = (...versions: (BareObject | undefined)[]): void => {
+    for (const owner of versions.map((output) => output && ownerOf(output))) if (owner) queue.add(owner);
+  };
+  caches.outputs.subscribe(onOutput);
+  caches.profiles.subscribe(onOutput);
+
+  const onInput = (readers: ExternalCluster[]): void => readers.forEach((one) => trackers.find(one)?.inputsChanged());
+  caches.secretVersions.subscribe((before, after) => {
+    const secret = after ?? before;
+    if (secret) onInput(inputSecrets.clustersUsing(keyOf(secret.metadata)));
+  });
+  const childrenOf = caches.clusters.index(({ metadata: { namespace }, spec }) =>
+    spec.kubeconfig?.from ? [keyOf({ namespace, name: spec.kubeconfig.from.cluster })] : [],
+  );
+  caches.clusters.subscribe((before, after) => {
+    const parent = after ?? before;
+    if (parent && standingOf(before) !== standingOf(after)) onInput(childrenOf(keyOf(parent.metadata)));
+  });
+
+  const earliest = (cluster: ExternalCluster, time: 'renewAt' | 'expiresAt'): number => {
+    const receipts = context.outputSecrets.of(keyOf(cluster.metadata)).map(receiptOf);
+    return Math.min(...receipts.map((receipt) => receipt?.credential?.[time] ?? Infinity));
+  };
+  metrics.followFleet({ clusters: () => objects.all(), earliestExpiry: (cluster) => earliest(cluster, 'expiresAt') });
+
+  // After an outage, renew first.
+  const backlog = objects.all().map((cluster) => ({ key: keyOf(cluster.metadata), at: earliest(cluster, 'renewAt') }));
+  for (const { key } of backlog.toSorted((a, b) => a.at - b.at || 0)) queue.add(key, 'backlog');
+
+  return {
+    async stop() {
+      trackers.dropAll();
+      await queue.stop();
+      trackers.dropAll();
+    },
+  };
+}
+
+/** What matters of a cluster to those that read their Secrets out of it. */
+function standingOf(cluster: ExternalCluster | undefined): string | undefined {
+  return cluster && `${cluster.metadata.generation} ${findCondition(cluster.status, 'Ready')?.status}`;
+}

@@ -1,0 +1,94 @@
+import type { ExternalCluster } from '../../api/external-cluster.ts';
+import { type Secret, secrets } from '../../kube/core.ts';
+import { keyOf } from '../../kube/resource.ts';
+import { OutputError } from '../../outputs/errors.ts';
+import { isOutputOf } from '../../outputs/marks.ts';
+import { isServedByInput, type OutputPlan } from '../../outputs/plan.ts';
+import { removeOutput, removeProfile } from '../../outputs/remove.ts';
+import type { Context } from '../context.ts';
+import { isRejection, wordsOf } from '../hub-errors.ts';
+import type { Objects } from '../objects.ts';
+import { accountsOf, policyOf } from './leftovers.ts';
+import { permittedPlan } from './outputs.ts';
+import { recordFromStatus } from './record.ts';
+import type { Trackers } from './trackers.ts';
+
+/** A hub that has just started refuses for a moment what it would allow. */
+const PATIENCE_MS = 5000;
+
+/** Cleans up after objects that are being deleted. It needs no cloud, credential or cluster to come to an end. */
+export class Deletions {
+  readonly #context: Context;
+  readonly #objects: Objects<ExternalCluster>;
+  readonly #trackers: Trackers;
+  readonly #firstRefusedAt = new WeakMap<ExternalCluster, number>();
+
+  constructor(context: Context, objects: Objects<ExternalCluster>, trackers: Trackers) {
+    this.#context = context;
+    this.#objects = objects;
+    this.#trackers = trackers;
+  }
+
+  /** False while accounts are being revoked. The tracker asks for another reconcile when that has ended. */
+  async cleanUp(cluster: ExternalCluster): Promise<boolean> {
+    const { hub, inputSecrets } = this.#context;
+    const plans = plansOf(this.#context, cluster);
+    const outputs = await this.#findOutputs(cluster, plans);
+
+    const managed = plans.flatMap(({ spec }) => (spec.serviceAccount?.clusterRole ? spec.name : []));
+    const made = this.#trackers.find(cluster)?.accounts.made() ?? [];
+    const ended = Array.from(accountsOf(cluster, outputs, [...managed, ...made]), ([account, policy]) =>
+      this.#trackers.ensure(cluster, 'normal').accounts.retire(account, policy),
+    );
+    if (ended.includes(false)) return false;
+
+    for (const secret of outputs) await this.#attempt(cluster, removeOutput(hub, secret, policyOf(cluster, secret)));
+    // A profile whose Secret someone has deleted.
+    for (const plan of plans.filter(({ spec }) => spec.format === 'ClusterProfile')) {
+      await this.#attempt(cluster, removeProfile(hub, plan, keyOf(cluster.metadata), plan.spec.deletionPolicy));
+    }
+    await this.#attempt(cluster, inputSecrets.release(cluster));
+    return true;
+  }
+
+  /** The cache lacks a Secret whose labels were removed, or whose creation landed after we had given up on it. */
+  async #findOutputs(cluster: ExternalCluster, plans: OutputPlan[]): Promise<Secret[]> {
+    const { hub, outputSecrets } = this.#context;
+    const outputs = outputSecrets.of(keyOf(cluster.metadata));
+    for (const plan of plans) {
+      if (outputs.some(({ metadata }) => keyOf(metadata) === keyOf(plan))) continue;
+      const secret = await this.#attempt(cluster, hub.get(secrets, plan));
+      if (secret && isOutputOf(secret, cluster)) outputs.push(secret);
+    }
+    return outputs;
+  }
+
+  /** Skips a step that the hub keeps refusing, since deletion must end. */
+  async #attempt<T>(cluster: ExternalCluster, step: Promise<T>): Promise<T | undefined> {
+    try {
+      return await step;
+    } catch (error) {
+      if (!isRejection(error)) throw error;
+      const now = this.#context.clock.monotonic();
+      const since = this.#firstRefusedAt.get(cluster) ?? now;
+      this.#firstRefusedAt.set(cluster, since);
+      if (now - since < PATIENCE_MS) throw error;
+      const message = `the hub refused a step of the cleanup, which is left to you: ${wordsOf(error)}`;
+      await this.#objects.announce(cluster, { type: 'Warning', reason: 'CleanupSkipped', message });
+      return undefined;
+    }
+  }
+}
+
+function plansOf(context: Context, cluster: ExternalCluster): OutputPlan[] {
+  const record = recordFromStatus(cluster);
+  return cluster.spec.outputs.flatMap((output) => {
+    try {
+      const plan = permittedPlan({ context, cluster, record }, output);
+      return isServedByInput(plan) ? [] : plan;
+    } catch (error) {
+      if (error instanceof OutputError) return [];
+      throw error;
+    }
+  });
+}

@@ -1,0 +1,78 @@
+import type { ExternalCluster } from '../../api/external-cluster.ts';
+import type { ExternalClusterStatus } from '../../api/status.ts';
+import type { Priority } from '../../runtime/queue.ts';
+import type { Context } from '../context.ts';
+import { hasFinalizer, type Objects } from '../objects.ts';
+import type { Deletions } from './deletion.ts';
+import { eventsFor } from './events.ts';
+import { removeLeftovers } from './leftovers.ts';
+import { type OutputState, type Pass, writeOutputs } from './outputs.ts';
+import { nextDeadline, pausedStatus, statusOf } from './status.ts';
+import { providerOf } from './tracked.ts';
+import type { Trackers } from './trackers.ts';
+
+interface Parts {
+  context: Context;
+  objects: Objects<ExternalCluster>;
+  trackers: Trackers;
+  deletions: Deletions;
+}
+
+/** Nothing tells us when a namespace, a CRD or a right appears at the hub. */
+const RETRY_OUTPUT_MS = 5000;
+const HUB_FAULTS = ['SecretConflict', 'NotPermitted', 'NamespaceNotFound', 'WriteFailed'];
+
+/**
+ * Brings the hub in line with what is known of one cluster, and says when to look again. It talks to nothing but the
+ * hub, so no cloud or cluster can hold a worker. Finalizer first, status last: a crash in between loses nothing.
+ */
+export async function reconcile(
+  { context, objects, trackers, deletions }: Parts,
+  key: string,
+  priority: Priority,
+): Promise<number | undefined> {
+  const found = objects.get(key);
+  if (!found || found.metadata.deletionTimestamp) {
+    if (found && hasFinalizer(found)) {
+      if (!(await deletions.cleanUp(found))) return undefined;
+      await objects.removeFinalizer(found);
+    }
+    trackers.drop(key);
+    return undefined;
+  }
+
+  const cluster = await objects.addFinalizer(found);
+  const now = context.clock.now();
+  if (cluster.spec.paused) {
+    trackers.drop(key);
+    await objects.setStatus(cluster, pausedStatus(cluster, providerOf(context.providers, cluster).name, now));
+    return undefined;
+  }
+
+  const tracker = trackers.ensure(cluster, priority);
+  const { record, isSettled } = tracker;
+  const pass: Pass = { context, cluster, tracker, record, isSettled, now };
+  const outputs = await writeOutputs(pass);
+  // Until then, the stored status stands and nothing is taken away.
+  if (!isSettled) return undefined;
+  try {
+    await removeLeftovers(pass, outputs);
+  } finally {
+    await report(objects, cluster, statusOf({ cluster, provider: tracker.provider.name, record, outputs, now }));
+  }
+  const delay = Math.min(nextDeadline(record, now) - now, outputs.some(failsAtHub) ? RETRY_OUTPUT_MS : Infinity);
+  return delay === Infinity ? undefined : delay;
+}
+
+async function report(
+  objects: Objects<ExternalCluster>,
+  cluster: ExternalCluster,
+  status: ExternalClusterStatus,
+): Promise<void> {
+  if (!(await objects.setStatus(cluster, status))) return;
+  for (const event of eventsFor(cluster.status, status)) await objects.announce(cluster, event);
+}
+
+function failsAtHub({ problem }: OutputState): boolean {
+  return problem !== undefined && HUB_FAULTS.includes(problem.reason);
+}

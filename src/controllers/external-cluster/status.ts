@@ -1,0 +1,156 @@
+// The status, as a pure function of the record and the outputs.
+import type { ExternalCluster } from '../../api/external-cluster.ts';
+import {
+  type ExternalClusterStatus,
+  fails,
+  findCondition,
+  holds,
+  pending,
+  type Phase,
+  type Verdict,
+  withVerdicts,
+} from '../../api/status.ts';
+import { toBase64 } from '../../kube/core.ts';
+import { hasExpired } from '../../outputs/content.ts';
+import { formatTime } from '../../runtime/clock.ts';
+import type { OutputState } from './outputs.ts';
+import { PHASE_AFTER } from './poll.ts';
+import { type ClusterRecord, type Failure, publishedEndpoint } from './record.ts';
+
+interface Findings {
+  cluster: ExternalCluster;
+  provider: string;
+  record: ClusterRecord;
+  outputs: OutputState[];
+  now: number;
+}
+
+/** In these, a cluster is not to be used, even while it answers. */
+const UNUSABLE: ReadonlySet<Phase> = new Set(['Provisioning', 'Stopping', 'Stopped', 'Deleting'] as const);
+/** These are the cause if a cluster does not answer. */
+const UNSURE: ReadonlySet<Phase> = new Set(['Starting', 'Error'] as const);
+
+export function statusOf(findings: Findings): ExternalClusterStatus {
+  const { cluster, provider, record, outputs, now } = findings;
+  const { facts, issued, nodes } = record;
+  const { generation = 0 } = cluster.metadata;
+  const isProbed = cluster.spec.health.enabled;
+  const isCloud = !cluster.spec.kubeconfig;
+  const failure = record.pollFailure ?? record.renewFailure;
+  const phase = isCloud ? (record.phase ?? 'Unknown') : probedPhase(findings, failure);
+
+  const verdicts = {
+    ProviderSynced: failure ? fails(failure) : holds('Synced', record.phaseMessage ?? 'the provider answers'),
+    Reachable: isProbed ? (record.reachable ?? pending('waiting for an address and a credential')) : undefined,
+    Authenticated: isProbed ? authenticated(record, now) : undefined,
+    OutputsReady: outputsReady(outputs),
+  };
+  const needed = [
+    verdicts.Reachable,
+    isProbed ? verdicts.Authenticated : credentialHeld(record, now),
+    verdicts.OutputsReady,
+  ];
+  const Ready = ready(findings, phase, failure, needed);
+  const { endpoint, account, location, signIn } = facts;
+  return {
+    observedGeneration: generation,
+    provider,
+    phase,
+    version: record.version,
+    endpoint: isCloud ? endpoint?.server : (publishedEndpoint(cluster, record)?.server ?? cluster.status?.endpoint),
+    clusterID: facts.id,
+    identity: isProbed ? record.identity : undefined,
+    nodes: isProbed && nodes ? { ...nodes, summary: `${nodes.ready}/${nodes.total}` } : undefined,
+    credentialExpiresAt:
+      issued?.renewable || issued?.expiresAt === undefined ? undefined : formatTime(issued.expiresAt),
+    outputs: outputs.flatMap(({ name, at, exists }) =>
+      at && exists ? { name, namespace: at.namespace, secretName: at.name } : [],
+    ),
+    cloud: isCloud ? { caData: endpoint?.ca && toBase64(endpoint.ca), account, location, signIn } : undefined,
+    conditions: withVerdicts(cluster.status?.conditions, { Ready, ...verdicts }, { now, generation }),
+  };
+}
+
+/** All stays as it was last seen, but nothing is promised. */
+export function pausedStatus(
+  { metadata, status }: ExternalCluster,
+  provider: string,
+  now: number,
+): ExternalClusterStatus {
+  const { generation = 0 } = metadata;
+  const message = 'nothing is polled, probed or renewed, so tokens run out: set spec.paused to false';
+  const Ready: Verdict = { status: 'Unknown', reason: 'Paused', message };
+  const others = status?.conditions?.filter((condition) => condition !== findCondition(status, 'Ready')) ?? [];
+  const conditions = [...withVerdicts(status?.conditions, { Ready }, { now, generation }), ...others];
+  return { ...status, observedGeneration: generation, provider, conditions };
+}
+
+/** The next time at which the status changes with nothing happening. */
+export function nextDeadline({ issued, published, accounts }: ClusterRecord, now: number): number {
+  const credentials = [issued, published, ...Object.values(accounts).map(({ token }) => token)];
+  const times = [issued?.renewable ? undefined : issued?.renewAt, ...credentials.map((held) => held?.expiresAt)];
+  return Math.min(...times.flatMap((time) => (time !== undefined && time > now ? time : [])));
+}
+
+function probedPhase({ cluster, record }: Findings, failure: Failure | undefined): Phase {
+  const { reachable } = record;
+  if (!cluster.spec.health.enabled || !reachable || (failure && PHASE_AFTER[failure.reason])) return 'Unknown';
+  return reachable.status === 'True' ? 'Running' : 'Error';
+}
+
+function authenticated(record: ClusterRecord, now: number): Verdict {
+  const expired = record.issued?.internal ? undefined : expiry(record, now);
+  return expired ?? record.authenticated ?? pending('waiting for the cluster to answer');
+}
+
+/** All that can be said of a credential that is never tried. */
+function credentialHeld(record: ClusterRecord, now: number): Verdict | undefined {
+  return record.issued ? expiry(record, now) : pending('waiting for an address and a credential');
+}
+
+function expiry({ issued }: ClusterRecord, now: number): Verdict | undefined {
+  if (issued?.expiresAt === undefined || !hasExpired(issued, now)) return undefined;
+  const mend = issued.renewable ? 'see ProviderSynced for why it was not renewed' : 'supply a new one';
+  const message = `the credential ran out at ${formatTime(issued.expiresAt)}: ${mend}`;
+  return fails({ reason: 'CredentialExpired', message });
+}
+
+function outputsReady(outputs: OutputState[]): Verdict {
+  const problems = outputs.flatMap(({ name, problem }) =>
+    problem ? { reason: problem.reason, message: `output ${name}: ${problem.message}` } : [],
+  );
+  const faults = problems.filter(({ reason }) => reason !== 'Pending');
+  if (faults[0]) return fails({ reason: faults[0].reason, message: faults.map(({ message }) => message).join('; ') });
+  return problems[0] ? pending(problems[0].message) : holds('Written', 'every output is written');
+}
+
+/** `needed` are the verdicts that must hold, the deepest cause first. */
+function ready(
+  findings: Findings,
+  phase: Phase,
+  failure: Failure | undefined,
+  needed: (Verdict | undefined)[],
+): Verdict {
+  const { cluster, record, now } = findings;
+  if (failure?.reason === 'ResourceNotFound' || failure?.reason === 'EndpointNotAvailable') return fails(failure);
+  const detail = record.phaseMessage ? `: ${record.phaseMessage}` : '';
+  const byPhase = fails({ reason: phase, message: `the cloud gives the cluster's state as ${phase}${detail}` });
+  if (UNUSABLE.has(phase)) return byPhase;
+
+  const unmet = needed.flatMap((verdict) => (verdict && verdict.status !== 'True' ? verdict : []));
+  const cause = unmet.find(({ status }) => status === 'False') ?? unmet[0];
+  const isUnsure = !cluster.spec.kubeconfig && UNSURE.has(phase);
+  if (isUnsure && (cause || !cluster.spec.health.enabled)) return byPhase;
+  if (!cause) return readyFor(record, now);
+  // A cloud that is away explains a missing or expired credential, but not a cluster that is down.
+  const isPassing = failure?.reason === 'Throttled' || failure?.reason === 'CloudUnavailable';
+  const standsAlone = isPassing && cause.status === 'False' && cause.reason !== 'CredentialExpired';
+  return fails(failure && !standsAlone ? failure : cause);
+}
+
+function readyFor({ issued }: ClusterRecord, now: number): Verdict {
+  const { renewable, renewAt = Infinity, expiresAt } = issued ?? {};
+  if (renewable || expiresAt === undefined || now < renewAt) return holds('Ready', 'the cluster can be used');
+  const message = `the credential runs out at ${formatTime(expiresAt)}, and Mooring cannot renew it: supply a new one`;
+  return holds('CredentialExpiring', message);
+}

@@ -1,0 +1,101 @@
+import type { ExternalCluster } from '../../api/external-cluster.ts';
+import type { Inputs } from '../../api/provider.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { keyOf } from '../../kube/resource.ts';
+import { withDeadline } from '../../runtime/deadline.ts';
+import { Limiter } from '../../runtime/limiter.ts';
+import type { Priority } from '../../runtime/queue.ts';
+import type { Context } from '../context.ts';
+import type { Objects } from '../objects.ts';
+import { parentOf, readRemoteSecret } from './remote-secrets.ts';
+import { Tracker } from './tracker.ts';
+
+/** First polls and connections are spread out. A cluster that is slow to settle gives up its turn, and goes on. */
+const STARTING_AT_ONCE = 48;
+const TURN_MS = 1000;
+
+/** The trackers of this shard's clusters, one for each. */
+export class Trackers {
+  readonly #context: Context;
+  readonly #objects: Objects<ExternalCluster>;
+  readonly #onChange: (key: string) => void;
+  readonly #trackers = new Map<string, Tracker>();
+  readonly #turns = new Limiter(STARTING_AT_ONCE);
+
+  constructor(context: Context, objects: Objects<ExternalCluster>, onChange: (key: string) => void) {
+    this.#context = context;
+    this.#objects = objects;
+    this.#onChange = onChange;
+  }
+
+  /** The tracker of this very object, of whichever generation. */
+  find({ metadata }: ExternalCluster): Tracker | undefined {
+    const tracker = this.#trackers.get(keyOf(metadata));
+    return tracker?.cluster.metadata.uid === metadata.uid ? tracker : undefined;
+  }
+
+  /** The tracker of this generation. An object that is being deleted keeps the one it has, and so its connection. */
+  ensure(cluster: ExternalCluster, priority: Priority): Tracker {
+    const { generation, deletionTimestamp } = cluster.metadata;
+    const previous = this.find(cluster);
+    if (previous && (deletionTimestamp || previous.cluster.metadata.generation === generation)) return previous;
+
+    const key = keyOf(cluster.metadata);
+    this.drop(key);
+    const tracker = this.#create(cluster, previous?.accounts.made() ?? [], () => this.#onChange(key));
+    this.#trackers.set(key, tracker);
+    const turn = { clock: this.#context.clock, ms: TURN_MS };
+    this.#turns
+      .run(() => withDeadline(turn, () => tracker.start()), { signal: tracker.signal, urgent: priority === 'normal' })
+      .catch(() => {});
+    return tracker;
+  }
+
+  drop(key: string): void {
+    this.#trackers.get(key)?.stop();
+    this.#trackers.delete(key);
+  }
+
+  dropAll(): void {
+    for (const key of this.#trackers.keys()) this.drop(key);
+  }
+
+  #create(cluster: ExternalCluster, inheritedAccounts: string[], onChange: () => void): Tracker {
+    return new Tracker({
+      context: this.#context,
+      cluster,
+      inputs: this.#inputsOf(cluster),
+      inheritedAccounts,
+      onChange,
+      onCleanupSkipped: (message) =>
+        this.#objects.announce(cluster, { type: 'Warning', reason: 'CleanupSkipped', message }),
+    });
+  }
+
+  #inputsOf(cluster: ExternalCluster): Inputs {
+    const { caches, identities, inputSecrets } = this.#context;
+    const { namespace } = cluster.metadata;
+    return {
+      identity: () => identities.of(namespace, cluster.spec.credentials),
+      secret: async (name, from) =>
+        from
+          ? this.#through(parentOf(caches.clusters, cluster, from), (client) => readRemoteSecret(client, name, from))
+          : (await inputSecrets.read({ namespace, name }))?.data,
+    };
+  }
+
+  /** Works with a cluster's connection. One that this shard does not track gets a tracker for just that long. */
+  async #through<T>(cluster: ExternalCluster, work: (client: KubeClient) => Promise<T>): Promise<T> {
+    const isTracked = this.#objects.get(keyOf(cluster.metadata)) && !cluster.metadata.deletionTimestamp;
+    const borrowed = isTracked
+      ? undefined
+      : this.#create({ ...cluster, spec: { ...cluster.spec, outputs: [] } }, [], () => {});
+    const tracker = borrowed ?? this.ensure(cluster, 'normal');
+    try {
+      await tracker.start();
+      return await work(tracker.connection.client);
+    } finally {
+      borrowed?.stop();
+    }
+  }
+}

@@ -1,0 +1,132 @@
+// What each controller does to its own objects.
+import { randomBytes } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import { FINALIZER, MANAGER } from '../api/names.ts';
+import { type BareObject, bareResource } from '../kube/core.ts';
+import { hasStatus, tolerate } from '../kube/errors.ts';
+import { asStored } from '../kube/json.ts';
+import { keyOf, type Resource } from '../kube/resource.ts';
+import { matchesSelector } from '../kube/selector.ts';
+import type { Store } from '../kube/store.ts';
+import { formatTime } from '../runtime/clock.ts';
+import { messageOf } from '../runtime/errors.ts';
+import { type Priority, WorkQueue } from '../runtime/queue.ts';
+import type { Context } from './context.ts';
+
+export interface Event {
+  type: 'Normal' | 'Warning';
+  reason: string;
+  message: string;
+}
+
+const events = bareResource('v1', 'Event', 'events');
+
+/** One kind of our objects at the hub. Every write is conditional on the version that was read. */
+export class Objects<T extends BareObject & { status?: unknown }> {
+  readonly #context: Context;
+  readonly #resource: Resource<T>;
+  readonly #store: Store<T>;
+
+  constructor(context: Context, resource: Resource<T>, store: Store<T>) {
+    this.#context = context;
+    this.#resource = resource;
+    this.#store = store;
+  }
+
+  /** Undefined if it is gone, or another shard's. */
+  get(key: string): T | undefined {
+    const object = this.#store.get(key);
+    return object && this.#isOurs(object) ? object : undefined;
+  }
+
+  all(): T[] {
+    return [...this.#store.values()].filter((object) => this.#isOurs(object));
+  }
+
+  /** A measured queue that hears of every change to these objects but one of the status. It starts empty. */
+  queue(workers: number, reconcile: (key: string, priority: Priority) => Promise<number | undefined>): WorkQueue {
+    const { clock, log, metrics } = this.#context;
+    const { kind } = this.#resource;
+    const controller = kind.toLowerCase();
+    const queue = new WorkQueue({
+      clock,
+      workers,
+      handle: (key, priority) => metrics.timeReconcile(controller, () => reconcile(key, priority)),
+      // A conflict only means that the cache was behind.
+      onError: (key, error) =>
+        log[hasStatus(error, 409) ? 'debug' : 'error']({ kind, key, error: messageOf(error) }, 'reconcile failed'),
+    });
+    metrics.followQueue(controller, queue);
+    this.#store.subscribe((before, after) => {
+      const object = after ?? before;
+      if (object && (!before || !after || needsWork(before, after))) queue.add(keyOf(object.metadata));
+    });
+    return queue;
+  }
+
+  async addFinalizer(object: T): Promise<T> {
+    if (hasFinalizer(object)) return object;
+    const finalizers = [...(object.metadata.finalizers ?? []), FINALIZER];
+    return this.#store.write(keyOf(object.metadata), () => this.#setFinalizers(object, finalizers));
+  }
+
+  async removeFinalizer(object: T): Promise<void> {
+    const finalizers = object.metadata.finalizers?.filter((finalizer) => finalizer !== FINALIZER) ?? [];
+    await tolerate(this.#setFinalizers(object, finalizers), 404);
+  }
+
+  /** Replaces the whole status, and tells whether that took a write. */
+  async setStatus(object: T, wanted: object): Promise<boolean> {
+    const status = asStored(wanted);
+    if (isDeepStrictEqual(status, object.status)) return false;
+    const { name, namespace, uid, resourceVersion } = object.metadata;
+    const manifest = { metadata: { name, namespace, uid, resourceVersion }, status };
+    await this.#store.write(keyOf(object.metadata), () => this.#context.hub.update(this.#resource, manifest, 'status'));
+    return true;
+  }
+
+  /** Records an Event and logs it. Never rejects: nothing depends on an Event. */
+  async announce({ metadata }: BareObject, { type, reason, message }: Event): Promise<void> {
+    const { clock, hub, log } = this.#context;
+    const { apiVersion, kind } = this.#resource;
+    const { name, namespace, uid } = metadata;
+    const about = { kind, key: keyOf(metadata), reason };
+    log[type === 'Warning' ? 'warn' : 'info'](about, message);
+    const time = formatTime(clock.now());
+    try {
+      await hub.create(events, {
+        metadata: { namespace, name: `${name}.${randomBytes(8).toString('hex')}` },
+        involvedObject: { apiVersion, kind, name, namespace, uid },
+        type,
+        reason,
+        message,
+        source: { component: MANAGER },
+        count: 1,
+        firstTimestamp: time,
+        lastTimestamp: time,
+      });
+    } catch (error) {
+      log.warn({ ...about, error: messageOf(error) }, 'cannot record an Event');
+    }
+  }
+
+  #isOurs({ metadata }: T): boolean {
+    return matchesSelector(this.#context.selector, metadata.labels);
+  }
+
+  #setFinalizers({ metadata }: T, finalizers: string[]): Promise<T> {
+    const patch = { metadata: { resourceVersion: metadata.resourceVersion, finalizers } };
+    return this.#context.hub.patch(this.#resource, metadata, patch);
+  }
+}
+
+export function hasFinalizer({ metadata }: BareObject): boolean {
+  return metadata.finalizers?.includes(FINALIZER) ?? false;
+}
+
+/** Deletion raises the generation too. */
+function needsWork({ metadata: before }: BareObject, after: BareObject): boolean {
+  const { uid, generation, labels } = after.metadata;
+  const isSame = before.uid === uid && before.generation === generation && isDeepStrictEqual(before.labels, labels);
+  return !isSame || !hasFinalizer(after);
+}

@@ -1,0 +1,185 @@
+// The wiring, and the one file that names the providers.
+import { randomUUID } from 'node:crypto';
+import { hostname } from 'node:os';
+import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
+import { createAksProvider } from '../providers/aks/index.ts';
+import { createEksProvider } from '../providers/eks/index.ts';
+import { createGkeProvider } from '../providers/gke/index.ts';
+import { createKubeconfigProvider } from '../providers/kubeconfig/index.ts';
+import { clusterDiscoveries } from './api/cluster-discovery.ts';
+import { externalClusters } from './api/external-cluster.ts';
+import { LABEL, MANAGER } from './api/names.ts';
+import type { ProviderEnvironment } from './api/provider.ts';
+import { startCaches } from './controllers/caches.ts';
+import type { Context, Controller } from './controllers/context.ts';
+import { startExternalClusterController } from './controllers/external-cluster/controller.ts';
+import { missingRight } from './controllers/hub-errors.ts';
+import { Identities } from './controllers/identities.ts';
+import { InputSecrets } from './controllers/input-secrets.ts';
+import { Metrics } from './controllers/metrics.ts';
+import { KubeClient } from './kube/client.ts';
+import { checkHub } from './kube/hub-check.ts';
+import { leaseLock } from './kube/lease.ts';
+import { formatSelector, type Requirement } from './kube/selector.ts';
+import { Transport } from './kube/transport.ts';
+import { loadUserConfig, type UserConfig } from './kube/user-config.ts';
+import { OutputProfiles } from './outputs/profiles.ts';
+import { OutputSecrets } from './outputs/secrets.ts';
+import { AddressRanges } from './runtime/addresses.ts';
+import { sleep, systemClock as clock } from './runtime/clock.ts';
+import { digest } from './runtime/digest.ts';
+import { messageOf } from './runtime/errors.ts';
+import { acquireLeadership, type Leadership } from './runtime/leader-election.ts';
+import { startServer } from './runtime/server.ts';
+import { USER_AGENT as userAgent, VERSION } from './runtime/version.ts';
+
+export interface OperatorOptions {
+  kubeconfig?: string;
+  context?: string;
+  /** Empty means all. */
+  watchNamespaces: string[];
+  selector: Requirement[];
+  leaderElect: boolean;
+  leaderElectNamespace?: string;
+  hubName: string;
+  listen: { host?: string; port: number };
+  operatorIdentityNamespaces: string[];
+  /** `from` may be `*`. */
+  allowedOutputs: { from: string; to: string }[];
+  allowInsecureTls: boolean;
+  deniedRanges: string[];
+  logLevel: string;
+}
+
+/** What lasts for the whole process, leader or not. */
+interface Process {
+  options: OperatorOptions;
+  config: UserConfig;
+  log: Logger;
+  metrics: Metrics;
+}
+
+const HUB_TIMEOUT_MS = 10_000;
+const CLUSTER_TIMEOUT_MS = 5000;
+const MAX_CLUSTER_REPLY_BYTES = 4 * 2 ** 20;
+/** How long a stop waits for the writes that are under way. */
+const DRAIN_MS = 1500;
+
+/** Runs until the signal aborts. Throws one line if it cannot start, or loses its Lease. */
+export async function runOperator(options: OperatorOptions, signal: AbortSignal): Promise<void> {
+  const format = { timestamp: stdTimeFunctions.isoTime, formatters: { level: (level: string) => ({ level }) } };
+  const log = pino({ level: options.logLevel, base: undefined, ...format }, destination({ sync: true }));
+  const config = await loadUserConfig({ kubeconfig: options.kubeconfig, context: options.context });
+  const process: Process = { options, config, log, metrics: new Metrics() };
+
+  // Sockets of their own, so that no amount of work can make the Lease's renewal wait.
+  const transport = new Transport({ clock, userAgent, timeoutMs: HUB_TIMEOUT_MS });
+  let state: 'starting' | 'standing by' | 'working' = 'starting';
+  const isReady = (): boolean => state !== 'starting';
+  const server = await startServer({ ...options.listen, isReady, metrics: process.metrics.registry });
+  let leadership: Leadership | undefined;
+  try {
+    const hub = new KubeClient(transport, config.source, { retries: 2, signal });
+    await checkHub(hub, [externalClusters, clusterDiscoveries]);
+    log.info({ version: VERSION, hub: config.server }, 'started');
+    process.metrics.followLeadership(leaseName(options), () => state === 'working');
+    if (options.leaderElect) {
+      state = 'standing by';
+      leadership = await elect(process, new KubeClient(transport, config.source), signal);
+    }
+    await work(process, leadership, signal, () => (state = 'working'));
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    await leadership?.release();
+    transport.close();
+    await server.close();
+  }
+  log.info('stopped');
+}
+
+function leaseName({ selector }: OperatorOptions): string {
+  return selector.length === 0 ? MANAGER : `${MANAGER}-${digest(formatSelector(selector)).slice(0, 10)}`;
+}
+
+async function elect({ options, config, log }: Process, hub: KubeClient, signal: AbortSignal): Promise<Leadership> {
+  const lease = { namespace: options.leaderElectNamespace ?? config.namespace, name: leaseName(options) };
+  const identity = `${hostname()}_${randomUUID()}`;
+  log.info({ lease, identity }, 'standing by');
+  const leadership = await acquireLeadership({
+    lock: leaseLock(hub, { ...lease, labels: { [LABEL.managedBy]: MANAGER } }),
+    clock,
+    identity,
+    signal,
+    onError: (error) => log.error({ lease, error: missingRight(error) ?? messageOf(error) }, 'cannot use the Lease'),
+  });
+  if (!leadership) throw signal.reason;
+  log.info({ lease, identity }, 'leading');
+  return leadership;
+}
+
+/** Runs the controllers until the signal aborts or the Lease is lost. */
+async function work(
+  process: Process,
+  leadership: Leadership | undefined,
+  signal: AbortSignal,
+  onWorking: () => void,
+): Promise<void> {
+  const lost = new AbortController();
+  void leadership?.lost.then(() => lost.abort());
+  const ended = AbortSignal.any([signal, lost.signal]);
+  const beforeWrite = leadership && ((): void => leadership.assertHeld());
+  const transport = new Transport({ clock, userAgent, timeoutMs: HUB_TIMEOUT_MS, beforeWrite });
+
+  const context = await assemble(process, new KubeClient(transport, process.config.source), ended, beforeWrite);
+  if (!ended.aborted) {
+    const controllers: Controller[] = [startExternalClusterController(context)];
+    onWorking();
+    process.log.info('working');
+    await new Promise((resolve) => ended.addEventListener('abort', resolve));
+    await Promise.race([Promise.all(controllers.map((controller) => controller.stop())), sleep(clock, DRAIN_MS)]);
+  }
+  transport.close();
+  if (lost.signal.aborted) throw new Error('lost the Lease: stopping, so that another replica can lead');
+}
+
+async function assemble(
+  { options, log, metrics }: Process,
+  hub: KubeClient,
+  signal: AbortSignal,
+  beforeWrite: (() => void) | undefined,
+): Promise<Context> {
+  const { watchNamespaces, allowedOutputs, operatorIdentityNamespaces, allowInsecureTls } = options;
+  const outputNamespaces = allowedOutputs.map(({ to }) => to);
+  const caches = await startCaches({ clock, log, hub, watchNamespaces, outputNamespaces, signal });
+  const inputSecrets = new InputSecrets(hub, caches);
+  const environment: ProviderEnvironment = { clock, onCloudCall: (...call) => metrics.countCloudCall(...call) };
+  const clusterLimits = {
+    timeoutMs: CLUSTER_TIMEOUT_MS,
+    maxReplyBytes: MAX_CLUSTER_REPLY_BYTES,
+    denied: new AddressRanges(options.deniedRanges),
+    untrusted: true,
+  };
+  return {
+    clock,
+    log,
+    metrics,
+    hub,
+    caches,
+    providers: {
+      gke: createGkeProvider(environment),
+      eks: createEksProvider(environment),
+      aks: createAksProvider(environment),
+      kubeconfig: createKubeconfigProvider({ allowInsecureTls, clock }),
+    },
+    inputSecrets,
+    identities: new Identities({ clock, hub, inputSecrets, operatorIdentityNamespaces }),
+    outputSecrets: new OutputSecrets(hub, caches.outputs, (key) => caches.secretVersions.get(key) !== undefined),
+    outputProfiles: new OutputProfiles(hub, caches.profiles, () => caches.watchProfiles()),
+    selector: options.selector,
+    hubName: options.hubName,
+    mayOutput: (from, to) =>
+      from === to || allowedOutputs.some((grant) => grant.to === to && (grant.from === '*' || grant.from === from)),
+    openTransport: () => new Transport({ clock, userAgent, beforeWrite, ...clusterLimits }),
+  };
+}

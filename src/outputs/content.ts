@@ -1,0 +1,84 @@
+import type { Credential, Endpoint } from '../kube/access.ts';
+import { type BareObject, type Secret, textOf, toBase64 } from '../kube/core.ts';
+import { digest } from '../runtime/digest.ts';
+import { FORMATS } from './formats.ts';
+import { type Receipt, receiptOf } from './marks.ts';
+import type { OutputPlan } from './plan.ts';
+
+/** What is written down about a credential, beside it. */
+interface Provenance {
+  /** Stands for the part of the spec that asks for this credential. */
+  source: string;
+  /** Stands for what it was made from, where that can change under the same spec. */
+  issuer?: string;
+  renewable: boolean;
+  /** Wall-clock milliseconds. */
+  expiresAt?: number;
+  /** When we renew it or, if we cannot, begin to warn. */
+  renewAt?: number;
+}
+
+export interface HeldCredential extends Provenance {
+  credential: Credential;
+  /** Set where the credential comes as one piece with an address, and must be sent to no other. */
+  endpoint?: Endpoint;
+}
+
+/** The part of an output's Secret that a credential decides. */
+export interface Content extends Pick<Secret, 'type' | 'data'>, Pick<Receipt, 'account' | 'credential'> {}
+
+export function hasExpired(held: { expiresAt?: number } | undefined, now: number): boolean {
+  return (held?.expiresAt ?? Infinity) <= now;
+}
+
+export function renderContent(plan: OutputPlan, endpoint: Endpoint, held: HeldCredential | undefined): Content {
+  const format = FORMATS[plan.spec.format];
+  const values = Object.entries(format.render(plan, endpoint, held?.credential));
+  const data = Object.fromEntries(values.flatMap(([key, text]) => (text === undefined ? [] : [[key, toBase64(text)]])));
+  return {
+    type: format.type,
+    data,
+    account: plan.spec.serviceAccount?.clusterRole && plan.spec.name,
+    credential: held && {
+      source: held.source,
+      issuer: held.issuer,
+      renewable: held.renewable,
+      expiresAt: held.expiresAt,
+      renewAt: held.renewAt,
+      checksum: checksumOf(plan.cluster, data, held),
+    },
+  };
+}
+
+/** The content that a Secret has now. */
+export function contentOf(secret: Secret): Content {
+  const { account, credential } = receiptOf(secret) ?? {};
+  return { type: secret.type, data: secret.data, account, credential };
+}
+
+/** Takes back the longest-lived credential from that source, of those that the outputs hold just as we wrote them. */
+export function adoptCredential(cluster: BareObject, outputs: Secret[], source: string): HeldCredential | undefined {
+  const intact = outputs.flatMap((secret) => {
+    const { format, credential } = receiptOf(secret) ?? {};
+    if (!format || credential?.source !== source) return [];
+    const { checksum, ...provenance } = credential;
+    return checksum === checksumOf(cluster, secret.data, provenance) ? [{ secret, format, provenance }] : [];
+  });
+  const [best] = intact.toSorted((a, b) => (b.provenance.expiresAt ?? 0) - (a.provenance.expiresAt ?? 0));
+  if (!best) return undefined;
+  const { endpoint, credential } = FORMATS[best.format].read(textOf(best.secret));
+  return { ...best.provenance, credential, ...(!best.provenance.renewable && { endpoint }) };
+}
+
+/** A short stand-in for values. The object's UID keys it, which a reader of another namespace's outputs does not know. */
+export function fingerprint(cluster: BareObject, ...values: unknown[]): string {
+  return digest(cluster.metadata.uid, values).slice(0, 24);
+}
+
+function checksumOf(cluster: BareObject, data: Secret['data'], provenance: Provenance): string {
+  const { source, issuer, renewable, expiresAt, renewAt } = provenance;
+  const entries = Object.keys(data)
+    .toSorted()
+    .map((key) => [key, data[key]]);
+  return fingerprint(cluster, entries, source, issuer, renewable, expiresAt, renewAt);
+}

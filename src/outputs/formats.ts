@@ -1,0 +1,126 @@
+import { parse } from 'yaml';
+import { z } from 'zod';
+import type { Format } from '../api/output.ts';
+import type { Access, Credential, Endpoint } from '../kube/access.ts';
+import { fromBase64, toBase64 } from '../kube/core.ts';
+import { credentialOf, endpointOf } from '../kube/kubeconfig-entries.ts';
+import { userEntry, writeKubeconfig } from '../kube/kubeconfig-write.ts';
+import { argocdExecConfig, execStanza } from './exec.ts';
+import type { OutputPlan } from './plan.ts';
+
+/** A Secret's values as text. An undefined one is left out. */
+type Values = Record<string, string | undefined>;
+
+interface SecretFormat {
+  type: string;
+  /** What the consumer finds the Secret by. */
+  labels?(plan: OutputPlan): Record<string, string>;
+  /** Pure: the same input gives the same bytes. An `exec` output has no credential. */
+  render(plan: OutputPlan, endpoint: Endpoint, credential: Credential | undefined): Values;
+  /** The inverse of `render`, for values that are known to be just as it wrote them. */
+  read(values: Values): Access;
+}
+
+const entry = z.record(z.string(), z.unknown());
+const ownKubeconfig = z.object({
+  clusters: z.tuple([z.object({ cluster: entry })]),
+  users: z.tuple([z.object({ user: entry })]),
+});
+
+function renderKubeconfig({ cluster }: OutputPlan, endpoint: Endpoint, user: object): string {
+  return writeKubeconfig(`${cluster.metadata.namespace}-${cluster.metadata.name}`, endpoint, user);
+}
+
+function readKubeconfig(text = ''): Access {
+  const { clusters, users } = ownKubeconfig.parse(parse(text, { schema: 'failsafe' }));
+  return { endpoint: endpointOf(clusters[0].cluster), credential: credentialOf(users[0].user) };
+}
+
+const kubeconfig: SecretFormat = {
+  type: 'Opaque',
+  render: (plan, endpoint, credential) => ({
+    [plan.key]: renderKubeconfig(plan, endpoint, credential ? userEntry(credential) : { exec: execStanza(plan) }),
+  }),
+  read: (values) => readKubeconfig(Object.values(values)[0]),
+};
+
+const clusterApi: SecretFormat = {
+  ...kubeconfig,
+  type: 'cluster.x-k8s.io/secret',
+  labels: ({ cluster }) => ({ 'cluster.x-k8s.io/cluster-name': cluster.metadata.name }),
+};
+
+/** client-go reads a credential's files again as they change, and the kubeconfig itself only once. */
+const mounted: SecretFormat = {
+  type: 'Opaque',
+  render: (plan, endpoint, { token, clientCertificate } = {}) => ({
+    kubeconfig: renderKubeconfig(plan, endpoint, {
+      ...(token && { tokenFile: 'token' }),
+      ...(clientCertificate && { 'client-certificate': 'tls.crt', 'client-key': 'tls.key' }),
+    }),
+    token,
+    'ca.crt': endpoint.ca,
+    'tls.crt': clientCertificate?.cert,
+    'tls.key': clientCertificate?.key,
+  }),
+  read: (values) => ({
+    endpoint: readKubeconfig(values.kubeconfig).endpoint,
+    credential: joinCredential(values.token, values['tls.crt'], values['tls.key']),
+  }),
+};
+
+const pem = z.string().transform(fromBase64).optional();
+const argocdConfig = z.object({
+  bearerToken: z.string().optional(),
+  proxyUrl: z.string().optional(),
+  tlsClientConfig: z.object({
+    insecure: z.boolean(),
+    serverName: z.string().optional(),
+    caData: pem,
+    certData: pem,
+    keyData: pem,
+  }),
+});
+
+const argocd: SecretFormat = {
+  type: 'Opaque',
+  labels: () => ({ 'argocd.argoproj.io/secret-type': 'cluster' }),
+  render(plan, { server, ca, serverName, proxyUrl, insecure = false }, credential) {
+    // Argo CD lists the whole cluster unless it is told otherwise, which a namespaced token may not.
+    const { project, clusterResources, namespaces = plan.spec.serviceAccount?.namespaces } = plan.spec.argocd ?? {};
+    const { cert, key } = credential?.clientCertificate ?? {};
+    const [caData, certData, keyData] = [ca, cert, key].map((text) => text && toBase64(text));
+    return {
+      name: plan.argocdName,
+      server,
+      config: JSON.stringify({
+        ...(credential ? { bearerToken: credential.token } : argocdExecConfig(plan)),
+        proxyUrl,
+        tlsClientConfig: { insecure, serverName, caData, certData, keyData },
+      }),
+      project,
+      namespaces: namespaces?.toSorted().join(','),
+      clusterResources: clusterResources?.toString(),
+    };
+  },
+  read({ server = '', config = '' }) {
+    const { bearerToken, proxyUrl, tlsClientConfig } = argocdConfig.parse(JSON.parse(config));
+    const { insecure, serverName, caData, certData, keyData } = tlsClientConfig;
+    return {
+      endpoint: { server, ca: caData, serverName, proxyUrl, insecure },
+      credential: joinCredential(bearerToken, certData, keyData),
+    };
+  },
+};
+
+function joinCredential(token: string | undefined, cert: string | undefined, key: string | undefined): Credential {
+  return { ...(token && { token }), ...(cert && key && { clientCertificate: { cert, key } }) };
+}
+
+export const FORMATS: Record<Format, SecretFormat> = {
+  Kubeconfig: kubeconfig,
+  ClusterAPI: clusterApi,
+  Mounted: mounted,
+  ArgoCD: argocd,
+  ClusterProfile: kubeconfig,
+};

@@ -1,0 +1,74 @@
+import { coordinatesOf } from '../api/coordinates.ts';
+import type { ExternalCluster } from '../api/external-cluster.ts';
+import type { Output } from '../api/output.ts';
+import type { ClusterFacts } from '../api/provider.ts';
+import { OutputError } from './errors.ts';
+
+/** An entry of `spec.outputs` with its defaults and placeholders filled in. */
+export interface OutputPlan {
+  spec: Output;
+  cluster: ExternalCluster;
+  facts: ClusterFacts;
+  /** Where the Secret goes. */
+  namespace: string;
+  name: string;
+  key: string;
+  labels: Record<string, string>;
+  annotations: Record<string, string>;
+  argocdName: string;
+}
+
+/** A cloud's names allow more than Kubernetes does, so each kind of field cleans the values put into it. */
+const asText = (value: string): string => value;
+const asKey = (value: string): string => value.replaceAll(/[^-\w.]/g, '-');
+const asName = (value: string): string => value.toLowerCase().replaceAll(/[^-a-z0-9.]/g, '-');
+
+export function namespaceOf(output: Output, cluster: ExternalCluster): string {
+  return output.namespace ?? cluster.metadata.namespace;
+}
+
+/** Throws an `OutputError` for a placeholder that has no value. */
+export function planOutput(spec: Output, cluster: ExternalCluster, facts: ClusterFacts): OutputPlan {
+  const { name, namespace: home } = cluster.metadata;
+  const { cloudName = name, location, account } = coordinatesOf(cluster.spec, facts);
+  const values: Record<string, string | undefined> = { name, namespace: home, cloudName, location, account };
+  const fill = (template: string, clean: (value: string) => string): string =>
+    template.replaceAll(/[{](name|namespace|cloudName|location|account)[}]/g, (placeholder, key: string) => {
+      const value = values[key];
+      if (value !== undefined) return clean(value);
+      throw cluster.spec.kubeconfig
+        ? new OutputError('WriteFailed', `a kubeconfig cluster has no ${placeholder}: remove that placeholder`)
+        : new OutputError('Pending', `waiting for the cloud to tell the value of ${placeholder}`);
+    });
+  const fillAll = (map: Record<string, string> = {}, clean: (value: string) => string): Record<string, string> =>
+    Object.fromEntries(Object.entries(map).map(([key, value]) => [key, fill(value, clean)]));
+
+  const namespace = namespaceOf(spec, cluster);
+  const usualName = namespace === home ? `${name}-${spec.name}` : `${home}-${name}-${spec.name}`;
+  return {
+    spec,
+    cluster,
+    facts,
+    namespace,
+    name: fill(spec.secretName ?? usualName, asName),
+    key: fill(spec.key ?? 'value', asKey),
+    labels: { ...inheritedLabels(cluster), ...fillAll(spec.labels, asKey) },
+    annotations: fillAll(spec.annotations, asText),
+    argocdName: fill(spec.argocd?.name ?? `${home}-${name}`, asText),
+  };
+}
+
+/** Whether this is the default output, aimed at the very Secret that the kubeconfig is read from. */
+export function isServedByInput({ spec, cluster, namespace, name }: OutputPlan): boolean {
+  const input = cluster.spec.kubeconfig;
+  const isDefault = spec.name === 'kubeconfig' && spec.format === 'Kubeconfig' && !spec.serviceAccount;
+  return isDefault && !input?.from && input?.secretRef.name === name && namespace === cluster.metadata.namespace;
+}
+
+function inheritedLabels({ metadata, spec }: ExternalCluster): Record<string, string> {
+  const isInherited = (key: string): boolean =>
+    spec.inheritLabels.some((pattern) =>
+      pattern.endsWith('*') ? key.startsWith(pattern.slice(0, -1)) : key === pattern,
+    );
+  return Object.fromEntries(Object.entries(metadata.labels ?? {}).filter(([key]) => isInherited(key)));
+}

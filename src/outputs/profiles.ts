@@ -1,0 +1,100 @@
+import { isDeepStrictEqual } from 'node:util';
+import { z } from 'zod';
+import { MANAGER } from '../api/names.ts';
+import { type Condition, conditions, type Verdict, withVerdicts } from '../api/status.ts';
+import type { Endpoint } from '../kube/access.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { hasStatus } from '../kube/errors.ts';
+import { asStored } from '../kube/json.ts';
+import { clusterEntry } from '../kube/kubeconfig-write.ts';
+import { keyOf, objectMeta, type Resource } from '../kube/resource.ts';
+import type { Store } from '../kube/store.ts';
+import { OutputError } from './errors.ts';
+import { hasMarks, isOutputOf, marked } from './marks.ts';
+import type { OutputPlan } from './plan.ts';
+
+const clusterProfile = z.object({
+  metadata: objectMeta,
+  spec: z.unknown(),
+  status: z.looseObject({ conditions: conditions.optional() }).optional(),
+});
+export type ClusterProfile = z.infer<typeof clusterProfile>;
+
+export const clusterProfiles: Resource<ClusterProfile> = {
+  apiVersion: 'multicluster.x-k8s.io/v1alpha1',
+  kind: 'ClusterProfile',
+  plural: 'clusterprofiles',
+  schema: clusterProfile,
+};
+
+/** What a profile says of its cluster. */
+export interface ProfileFacts {
+  endpoint: Endpoint;
+  version: string | undefined;
+  healthy: Verdict | undefined;
+  now: number;
+}
+
+/** Writes the ClusterProfile that stands beside a Secret, under the same name. */
+export class OutputProfiles {
+  readonly #hub: KubeClient;
+  readonly #store: Store<ClusterProfile>;
+  #startWatching: (() => void) | undefined;
+
+  /** `startWatching` fills the store. It is called on first use, as most hubs lack the CRD. */
+  constructor(hub: KubeClient, store: Store<ClusterProfile>, startWatching: () => void) {
+    this.#hub = hub;
+    this.#store = store;
+    this.#startWatching = startWatching;
+  }
+
+  async write(plan: OutputPlan, facts: ProfileFacts): Promise<void> {
+    const key = keyOf(plan);
+    const existing = this.#store.get(key) ?? (await this.#hub.get(clusterProfiles, plan));
+    const profile = await this.#writeSpec(plan, existing);
+    this.#startWatching?.();
+    this.#startWatching = undefined;
+
+    const status = asStored({ ...profile.status, ...renderStatus(plan, facts, profile.status?.conditions) });
+    if (isDeepStrictEqual(status, profile.status)) return;
+    await this.#store.write(key, () => this.#hub.update(clusterProfiles, { ...profile, status }, 'status'));
+  }
+
+  async #writeSpec(plan: OutputPlan, existing: ClusterProfile | undefined): Promise<ClusterProfile> {
+    const key = keyOf(plan);
+    if (existing && !isOutputOf(existing, plan.cluster)) {
+      const message = `ClusterProfile ${key} exists and is not this cluster's output: delete it, or set another secretName`;
+      throw new OutputError('SecretConflict', message);
+    }
+    const { name: output, format, deletionPolicy } = plan.spec;
+    const labels = { ...plan.labels, 'x-k8s.io/cluster-manager': MANAGER };
+    const metadata = marked(existing, { ...plan, labels, receipt: { output, format, deletionPolicy } });
+    const spec = { displayName: plan.cluster.metadata.name, clusterManager: { name: MANAGER } };
+    if (existing && hasMarks(existing, metadata) && isDeepStrictEqual(existing.spec, spec)) return existing;
+    try {
+      return await this.#store.write(key, () =>
+        existing
+          ? this.#hub.update(clusterProfiles, { metadata: { ...existing.metadata, ...metadata }, spec })
+          : this.#hub.create(clusterProfiles, { metadata, spec }),
+      );
+    } catch (error) {
+      // The namespace exists, as the Secret is in it.
+      if (existing || !hasStatus(error, 404)) throw error;
+      const message = 'the hub has no ClusterProfile CRD: install clusterprofiles.multicluster.x-k8s.io';
+      throw new OutputError('WriteFailed', message);
+    }
+  }
+}
+
+function renderStatus(plan: OutputPlan, facts: ProfileFacts, previous: Condition[] = []): object {
+  const { endpoint, version, healthy, now } = facts;
+  const secret = { name: plan.name, namespace: plan.namespace, key: plan.key };
+  const extensions = [{ name: 'client.authentication.k8s.io/exec', extension: secret }];
+  const unprobed: Verdict = { status: 'Unknown', reason: 'NotProbed', message: 'the cluster is not probed' };
+  const others = previous.filter(({ type }) => type !== 'ControlPlaneHealthy');
+  return {
+    conditions: [...withVerdicts(previous, { ControlPlaneHealthy: healthy ?? unprobed }, { now }), ...others],
+    version: version === undefined ? undefined : { kubernetes: version },
+    accessProviders: [{ name: 'kubeconfig-secretreader', cluster: { ...clusterEntry(endpoint), extensions } }],
+  };
+}

@@ -1,0 +1,40 @@
+import type { DeletionPolicy } from '../api/output.ts';
+import type { KubeClient, Manifest } from '../kube/client.ts';
+import { type BareObject, type Secret, secrets } from '../kube/core.ts';
+import { tolerate } from '../kube/errors.ts';
+import type { ObjectRef, Resource } from '../kube/resource.ts';
+import { ownerOf, receiptOf, unmarked } from './marks.ts';
+import { clusterProfiles } from './profiles.ts';
+
+/** Deletes or orphans an output. Its Secret goes last, as that is how the rest is found. */
+export async function removeOutput(hub: KubeClient, secret: Secret, policy: DeletionPolicy): Promise<void> {
+  const isProfiled = receiptOf(secret)?.format === 'ClusterProfile';
+  if (isProfiled) await removeProfile(hub, secret.metadata, ownerOf(secret), policy);
+  await remove(hub, secrets, secret, policy);
+}
+
+/** Leaves an output to its consumer, without our marks. */
+export function orphanOutput(hub: KubeClient, secret: Secret): Promise<void> {
+  return removeOutput(hub, secret, 'Orphan');
+}
+
+/** Removes the ClusterProfile of that name, if there is one and it belongs to the ExternalCluster with the key `owner`. */
+export async function removeProfile(
+  hub: KubeClient,
+  at: ObjectRef,
+  owner: string | undefined,
+  policy: DeletionPolicy,
+): Promise<void> {
+  const profile = await hub.get(clusterProfiles, at);
+  if (profile && owner !== undefined && ownerOf(profile) === owner) await remove(hub, clusterProfiles, profile, policy);
+}
+
+async function remove<T extends BareObject & Manifest>(
+  hub: KubeClient,
+  resource: Resource<T>,
+  object: T,
+  policy: DeletionPolicy,
+): Promise<void> {
+  if (policy === 'Delete') await hub.delete(resource, object.metadata);
+  else await tolerate(hub.update(resource, { ...object, metadata: unmarked(object.metadata) }), 404);
+}

@@ -1,0 +1,72 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { KubeClient } from '../kube/client.ts';
+import { type Secret, secrets } from '../kube/core.ts';
+import { hasStatus } from '../kube/errors.ts';
+import { keyOf, type ObjectRef } from '../kube/resource.ts';
+import type { Store } from '../kube/store.ts';
+import type { Content } from './content.ts';
+import { OutputError } from './errors.ts';
+import { FORMATS } from './formats.ts';
+import { hasMarks, isOutputOf, marked, nonEmpty, ownerOf } from './marks.ts';
+import type { OutputPlan } from './plan.ts';
+
+/** The one place that writes the outputs' Secrets. */
+export class OutputSecrets {
+  readonly #hub: KubeClient;
+  readonly #store: Store<Secret>;
+  readonly #exists: (key: string) => boolean;
+  /** The outputs of the ExternalCluster with this key, wherever they are. */
+  readonly of: (cluster: string) => Secret[];
+
+  /** `store` has the Secrets with our labels, and `exists` knows of the others. */
+  constructor(hub: KubeClient, store: Store<Secret>, exists: (key: string) => boolean) {
+    this.#hub = hub;
+    this.#store = store;
+    this.#exists = exists;
+    this.of = store.index((secret) => [ownerOf(secret) ?? []].flat());
+  }
+
+  /** Whatever Secret has this name, ours or not. */
+  async find(at: ObjectRef): Promise<Secret | undefined> {
+    const key = keyOf(at);
+    return this.#store.get(key) ?? (this.#exists(key) ? this.#hub.get(secrets, at) : undefined);
+  }
+
+  /** Makes the Secret what it should be, with no write if it is. `existing` is what `find` gave. */
+  async write(plan: OutputPlan, existing: Secret | undefined, content: Content, retiring: string[]): Promise<void> {
+    if (existing) assertOurs(existing, plan);
+    const { type, data, account, credential } = content;
+    const { name: output, format, deletionPolicy } = plan.spec;
+    const metadata = marked(existing, {
+      ...plan,
+      labels: { ...plan.labels, ...FORMATS[format].labels?.(plan) },
+      receipt: { output, format, deletionPolicy, account, retiring: nonEmpty(retiring), credential },
+    });
+    const sameContent = existing?.type === type && isDeepStrictEqual(existing.data, data);
+    if (existing && sameContent && hasMarks(existing, metadata)) return;
+
+    // Neither the type nor the data of an immutable Secret can be updated.
+    const inPlace = existing && (sameContent || (existing.type === type && !existing.immutable));
+    if (existing && !inPlace) await this.#hub.delete(secrets, existing.metadata);
+    try {
+      await this.#store.write(keyOf(plan), () =>
+        inPlace
+          ? this.#hub.update(secrets, { ...existing, metadata: { ...existing.metadata, ...metadata }, data })
+          : this.#hub.create(secrets, { metadata, type, data }),
+      );
+    } catch (error) {
+      // Where we may not list Secrets, only a failed create tells that one is there.
+      const inTheWay = !existing && hasStatus(error, 409) && (await this.#hub.get(secrets, plan));
+      if (!inTheWay) throw error;
+      await this.write(plan, inTheWay, content, retiring);
+    }
+  }
+}
+
+export function assertOurs(secret: Secret, plan: OutputPlan): void {
+  if (isOutputOf(secret, plan.cluster)) return;
+  throw new OutputError(
+    'SecretConflict',
+    `Secret ${keyOf(plan)} exists and is not this cluster's output: delete it, or set another secretName`,
+  );
+}
