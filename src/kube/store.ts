@@ -97,7 +97,8 @@ export class Store<T extends Stored> {
 
   #set(key: string, after: T | undefined): void {
     const before = this.get(key);
-    if (before?.metadata.resourceVersion === after?.metadata.resourceVersion) return;
+    const sameObject = before?.metadata.uid === after?.metadata.uid;
+    if (sameObject && before?.metadata.resourceVersion === after?.metadata.resourceVersion) return;
     if (after) this.#objects.set(key, after);
     else this.#objects.delete(key);
     for (const listener of this.#listeners) listener(before, after);
