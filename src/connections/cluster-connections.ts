@@ -87,10 +87,6 @@ export class ClusterConnections {
     this.#hubTransport.close();
   }
 
-  [Symbol.dispose](): void {
-    this.close();
-  }
-
   machines(cluster: ClusterRef, options: Management & MachineFilter = {}): Promise<Machine[]> {
     return this.#inManagement(cluster, options, (client, object) => listMachines(client, object, options));
   }

@@ -1,4 +1,4 @@
-import { Composer, CST, Lexer, Parser } from 'yaml';
+import { Composer, CST, type Document, isScalar, Lexer, Parser, visit } from 'yaml';
 import { z } from 'zod';
 import { fromBase64 } from './core.ts';
 
@@ -9,7 +9,7 @@ export class KubeconfigError extends Error {
 
 export interface Limits {
   bytes: number;
-  /** Keys, values, punctuation and white space. A context with its cluster and user takes about a hundred. */
+  /** Keys, values, punctuation, white space, and each further line or escape of a value. A context with its cluster and user takes about a hundred. */
   tokens: number;
   depth: number;
   aliases: number;
@@ -25,6 +25,8 @@ export interface KubeconfigDocument {
   contexts: Map<string, Entry>;
 }
 
+const LOOKS_LIKE_ONE = /\bclusters"?\s*:/;
+
 const name = z.string().nullish();
 const entry = z.record(z.string(), z.unknown()).nullish();
 const namedList = z.array(z.object({ name, cluster: entry, user: entry, context: entry })).nullish();
@@ -39,7 +41,12 @@ const outline = z.object({
 /** Reads the outline of a kubeconfig in YAML or JSON. Opens no file and runs nothing. */
 export function parseKubeconfig(text: string, limits: Limits): KubeconfigDocument {
   const value = parseYaml(text, limits) ?? {};
-  if (typeof value === 'string' && /\bclusters"?\s*:/.test(fromBase64(value))) {
+  if (typeof value === 'string' && LOOKS_LIKE_ONE.test(value)) {
+    throw new KubeconfigError(
+      'it is one quoted string, as from encoding it as JSON twice: store the kubeconfig itself',
+    );
+  }
+  if (typeof value === 'string' && LOOKS_LIKE_ONE.test(fromBase64(value))) {
     throw new KubeconfigError('it is base64-encoded once too often: store the kubeconfig itself, as with --from-file');
   }
   const { data, error } = outline.safeParse(value);
@@ -100,21 +107,40 @@ function parseYaml(text: string, limits: Limits): unknown {
     resolveKnownTags: false,
     merge: true,
     stringKeys: true,
+    // The parser's own check takes quadratic time.
+    uniqueKeys: false,
     // Warnings quote their input.
     logLevel: 'silent',
   });
   const [document] = composer.compose(boundedTokens(source, limits));
-  const [fault] = document?.errors ?? [];
-  if (fault) {
-    const line = source.slice(0, fault.pos[0]).split('\n').length;
-    const what = fault.code === 'DUPLICATE_KEY' ? 'repeats a key' : 'is not valid YAML';
+  if (!document) return undefined;
+  const refuse = (offset: number | undefined, what: string): void => {
+    if (offset === undefined) return;
+    const line = source.slice(0, offset).split('\n').length;
     throw new KubeconfigError(`line ${line} ${what}: correct it, or ${EXPORT_IT}`);
-  }
+  };
+  refuse(document.errors[0]?.pos[0], 'is not valid YAML');
+  refuse(offsetOfRepeatedKey(document), 'repeats a key');
   try {
-    return document?.toJS({ maxAliasCount: limits.aliases + 1 });
+    return document.toJS({ maxAliasCount: limits.aliases + 1 });
   } catch {
     throw new KubeconfigError(`its YAML aliases are undefined, circular or expand too far: ${EXPORT_IT}`);
   }
+}
+
+function offsetOfRepeatedKey(document: Document): number | undefined {
+  let offset: number | undefined;
+  visit(document, {
+    Map(_, { items }) {
+      const seen = new Set<unknown>();
+      for (const { key } of items) {
+        if (!isScalar(key)) continue;
+        if (seen.has(key.value)) offset ??= key.range?.[0];
+        seen.add(key.value);
+      }
+    },
+  });
+  return offset;
 }
 
 /** Counts while it parses, so that the work done on refused input is bounded too. */
@@ -123,7 +149,9 @@ function* boundedTokens(source: string, limits: Limits): Generator<CST.Token> {
   let tokens = 0;
   let aliases = 0;
   for (const lexeme of new Lexer().lex(source)) {
-    if (++tokens > limits.tokens) throw overLimit(`${limits.tokens} YAML tokens`);
+    // The parser spends an object on each line of a value, and an error on each bad escape.
+    tokens += lexeme.slice(0, -1).split(/[\n\\]/, limits.tokens + 1).length;
+    if (tokens > limits.tokens) throw overLimit(`${limits.tokens} YAML tokens`);
     if (CST.tokenType(lexeme) === 'alias' && ++aliases > limits.aliases) throw overLimit(`${limits.aliases} aliases`);
     yield* parser.next(lexeme);
     if (parser.stack.length > limits.depth) throw overLimit(`${limits.depth} levels of nesting`);

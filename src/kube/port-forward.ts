@@ -52,6 +52,8 @@ function dataChannel(socket: WebSocket, port: number): Duplex {
       done();
     },
   });
+  // The kubelet may report a failure before the caller listens.
+  stream.on('error', () => {});
   socket.binaryType = 'arraybuffer';
   socket.addEventListener('message', ({ data }: { data: unknown }) => {
     const message = data instanceof ArrayBuffer ? Buffer.from(data) : Buffer.alloc(0);

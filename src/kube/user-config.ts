@@ -53,16 +53,16 @@ export async function loadUserConfig(options: LoadOptions = {}): Promise<UserCon
   const { cluster, user } = context;
 
   const reread = async (previous: Access | undefined): Promise<Loaded> => {
+    const loaded = (stored: Credential): Loaded => ({ access: { endpoint, credential: stored }, keepMs: REREAD_MS });
+    if (!previous) return loaded(await storedCredential(user, clock));
     try {
       const latest = found ? await findContext({ ...options, context: found.name }) : context;
       // A context that now names another server holds that server's credential.
-      const ours = latest && latest.cluster.server === cluster.server ? latest : context;
-      return { access: { endpoint, credential: await storedCredential(ours.user, clock) }, keepMs: REREAD_MS };
-    } catch (error) {
+      if (latest?.cluster.server === endpoint.server) return loaded(await storedCredential(latest.user, clock));
+    } catch {
       // A file may be caught while it is being replaced.
-      if (previous) return { access: { ...previous }, keepMs: REREAD_MS };
-      throw error;
     }
+    return loaded(previous.credential);
   };
   const runPlugin = async (): Promise<Loaded> => {
     const issued = await runExecPlugin(execPluginOf(user.exec), { clock, env, endpoint, cluster });
