@@ -18,6 +18,11 @@ export async function render(values: object): Promise<Json[]> {
   return parseManifests(stdout);
 }
 
+export async function dashboardQueries(): Promise<{ title: string; expr: string; legendFormat?: string }[]> {
+  const { panels } = JSON.parse(await readFile(`${CHART}/files/dashboard.json`, 'utf8'));
+  return panels.flatMap(({ title, targets }: Json) => targets.map((target: Json) => ({ title, ...target })));
+}
+
 /** What stands under a heading of a page in docs/, up to the next heading. */
 export async function section(page: string, heading: string): Promise<string> {
   const sections = (await readFile(repoPath('docs', page), 'utf8')).split(/^#+ /m);

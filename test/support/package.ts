@@ -3,8 +3,13 @@ import { existsSync } from 'node:fs';
 import { copyFile, mkdir, mkdtemp, readdir, readFile, rename, rm, stat, utimes, writeFile } from 'node:fs/promises';
 import { tmpdir, userInfo } from 'node:os';
 import { join } from 'node:path';
+import { expect } from 'vitest';
+import { cloudNames } from '../sandbox/clouds/index.ts';
+import { StandIn } from '../sandbox/clouds/stand-in.ts';
+import type { Sandbox } from '../sandbox/index.ts';
 import { repoPath } from '../sandbox/paths.ts';
 import { run, tempDir } from '../sandbox/process.ts';
+import { registerReady } from './register.ts';
 
 const CACHE = join(tmpdir(), `mooring-packages-${userInfo().uid}`);
 const UNUSED_MS = 30 * 60_000;
@@ -74,4 +79,17 @@ let installed: Promise<InstalledPackage> | undefined;
 /** The `npm pack` tarball of dist/ as last built, installed outside the checkout. Test files share it. */
 export function installedPackage(): Promise<InstalledPackage> {
   return (installed ??= packAndInstall());
+}
+
+/** Has another copy of `mooring run` make a cluster of each cloud Ready, which loads every SDK. */
+export async function expectToOperate(sandbox: Sandbox, main: string): Promise<void> {
+  const { clouds } = sandbox;
+  const operator = await sandbox.startOperator({ main, cwd: tempDir() });
+  const backend = await StandIn.start({ clouds });
+  try {
+    await Promise.all(cloudNames.map((cloud) => registerReady(sandbox, clouds.addCluster(cloud, { backend }))));
+    expect(await operator.stop()).toBe(0);
+  } finally {
+    await Promise.all([operator.kill(), backend.stop()]);
+  }
 }

@@ -1,0 +1,104 @@
+import { readFile } from 'node:fs/promises';
+import { afterAll, expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { VERSION } from '../../src/runtime/version.ts';
+import { StandIn } from '../sandbox/clouds/stand-in.ts';
+import { eventually, type Json, startSandbox } from '../sandbox/index.ts';
+import { CHART, dashboardQueries, spans, table } from '../support/chart.ts';
+import { registerReady } from '../support/register.ts';
+
+const READY = 'mooring_cluster_ready';
+const EXPIRY = 'mooring_cluster_output_expiry_timestamp_seconds';
+
+const sandbox = await startSandbox();
+const { hub, clouds } = sandbox;
+const backend = await StandIn.start({ clouds });
+const operator = await sandbox.startOperator({ args: ['--leader-elect'] });
+afterAll(() => Promise.all([backend.stop(), sandbox.stop()]));
+
+await registerReady(sandbox, clouds.addCluster('gke', { backend }));
+
+/** The series that name a namespace, by metric. */
+async function seriesOf(namespace: string) {
+  const { samples } = await operator.metrics();
+  return samples
+    .filter(({ labels }) => Object.values(labels).includes(namespace))
+    .map(({ name, value }) => [name, value]);
+}
+
+test.concurrent('a cluster has two gauges, which follow it and go when it goes', async () => {
+  const cluster = clouds.addCluster('eks', { backend });
+  const { namespace, key } = await registerReady(sandbox, cluster, { health: { interval: '1s' } });
+  const { annotations } = (await hub.get('Secret', `${key}-kubeconfig`)).metadata;
+  const expiry = [EXPIRY, expect.closeTo(Date.parse(annotations['mooring.dev/expires-at']) / 1000, -0.5)];
+  const expectSeries = (...series: unknown[]) =>
+    eventually(async () => expect(await seriesOf(namespace)).toEqual(series));
+
+  await expectSeries([READY, 1], expiry);
+  expect((await operator.metrics()).value('mooring_clusters', { provider: 'EKS', phase: 'Running' })).toBe(1);
+  cluster.dismiss();
+  await expectSeries([READY, 0], [EXPIRY, expect.any(Number)]);
+  await hub.patch('ExternalCluster', key, { spec: { paused: true } });
+  await expectSeries([EXPIRY, expect.any(Number)]);
+  await hub.delete('ExternalCluster', key);
+  await expectSeries();
+  await eventually(async () => !(await operator.metrics()).value('mooring_clusters', { provider: 'EKS' }));
+});
+
+test.concurrent("cloud calls are counted under the results that the alert's filter names", async () => {
+  const cluster = clouds.addCluster('aks', { backend });
+  const { key } = await registerReady(sandbox, cluster);
+  cluster.remove();
+  await hub.patch('ExternalCluster', key, { spec: { interval: '5s' } });
+  const spared = /result!~"(.*?)"/.exec(await readFile(`${CHART}/files/alerts.yaml`, 'utf8'))![1]!.split('|');
+  await eventually(async () => {
+    const { samples } = await operator.metrics();
+    const calls = samples.filter(
+      ({ name, labels }) => name === 'mooring_cloud_calls_total' && labels.provider === 'AKS',
+    );
+    expect(new Set(calls.map(({ labels }) => labels.result))).toEqual(new Set(spared));
+  });
+});
+
+test.concurrent('a standby says that it does not lead, and exports no cluster', async () => {
+  const standby = await sandbox.startOperator({ args: ['--leader-elect'] });
+  const [lease] = await hub.list('Lease', { namespace: 'mooring-system' });
+  const [ours, theirs] = await Promise.all([standby.metrics(), operator.metrics()]);
+  await standby.stop();
+  expect([ours, theirs].map((each) => each.value('mooring_leader', { lease: lease.metadata.name }))).toEqual([0, 1]);
+  expect(ours.value('mooring_build_info', { version: VERSION })).toBe(1);
+  expect(ours.text).not.toContain('cluster_name=');
+});
+
+test('the monitoring page lists every metric, with its type and labels', async () => {
+  const { text, samples } = await operator.metrics();
+  const exported = [...text.matchAll(/^# TYPE (mooring_\w+) (\w+)$/gm)].map(([, name, type]) => {
+    const sample = samples.find((each) => each.name === name || each.name === `${name}_count`);
+    return [name, [type, Object.keys(sample?.labels ?? {}).toSorted()]];
+  });
+  const rows = await table('monitoring.md', 'Metrics');
+  const listed = rows.map(([name, type, labels]) => [spans(name)[0], [type, spans(labels).toSorted()]]);
+  expect(Object.fromEntries(listed)).toEqual(Object.fromEntries(exported));
+});
+
+test('the alerts and the dashboard name only metrics and labels that are exported', async () => {
+  const { rules } = parse(await readFile(`${CHART}/files/alerts.yaml`, 'utf8')).groups[0];
+  const queries: string[] = [...rules, ...(await dashboardQueries())].map(({ expr }: Json) => expr);
+  const { samples } = await operator.metrics();
+  const addedByPrometheus = ['job', 'instance', 'namespace'];
+
+  for (const query of queries) {
+    const names: string[] = query.match(/\b(mooring|process|nodejs)_\w+/g) ?? [];
+    const found = samples.filter(({ name }) => names.includes(name));
+    expect(names, query).not.toEqual([]);
+    expect(new Set(found.map(({ name }) => name)), query).toEqual(new Set(names));
+    const labels = [...query.matchAll(/\b(?:by|on|group_left) \((.*?)\)|[{,](\w+)[=!]/g)].flatMap(([, list, one]) =>
+      (list ?? one!).split(', '),
+    );
+    const known = [...addedByPrometheus, ...found.flatMap((sample) => Object.keys(sample.labels))];
+    expect(
+      labels.filter((label) => !known.includes(label)),
+      query,
+    ).toEqual([]);
+  }
+});

@@ -1,0 +1,60 @@
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { afterAll, expect, test } from 'vitest';
+import { StandIn } from '../sandbox/clouds/stand-in.ts';
+import { fetchText } from '../sandbox/fetch-text.ts';
+import { eventually, type Json, startSandbox } from '../sandbox/index.ts';
+import { reservePort } from '../sandbox/ports.ts';
+import { Child } from '../sandbox/process.ts';
+import { CHART, dashboardQueries } from '../support/chart.ts';
+import { prometheusTool } from '../support/prometheus.ts';
+import { registerReady } from '../support/register.ts';
+
+const sandbox = await startSandbox();
+const backend = await StandIn.start({ clouds: sandbox.clouds });
+const operator = await sandbox.startOperator({ args: ['--leader-elect'] });
+
+const config = join(sandbox.dir, 'prometheus.json');
+await writeFile(
+  config,
+  JSON.stringify({
+    global: { scrape_interval: '1s' },
+    rule_files: [`${CHART}/files/alerts.yaml`],
+    scrape_configs: [{ job_name: 'mooring', static_configs: [{ targets: [new URL(operator.url).host] }] }],
+  }),
+);
+const address = `127.0.0.1:${await reservePort()}`;
+const prometheus = new Child(await prometheusTool('prometheus'), [
+  `--config.file=${config}`,
+  `--storage.tsdb.path=${join(sandbox.dir, 'prometheus')}`,
+  `--web.listen-address=${address}`,
+]);
+afterAll(() => Promise.all([prometheus.kill(), backend.stop(), sandbox.stop()]));
+await prometheus.waitUntilReady(() => fetchText(`http://${address}/-/ready`));
+
+const ask = async (path: string) => JSON.parse(await fetchText(`http://${address}/api/v1/${path}`)).data;
+
+// A cluster that is not Ready fills the panels that are empty while all is well.
+const refusing = sandbox.clouds.addCluster('eks', { backend });
+const { namespace } = await registerReady(sandbox, refusing, { health: { interval: '1s' } });
+refusing.dismiss();
+
+test.for(await dashboardQueries())('Prometheus has data for the panel $title', ({ expr, legendFormat = '' }) =>
+  eventually(async () => {
+    const { result } = await ask(`query?query=${encodeURIComponent(expr.replaceAll('$__rate_interval', '1m'))}`);
+    const legend = [...legendFormat.matchAll(/\{\{(\w+)\}\}/g)].map(([, label]) => label);
+    expect(result).not.toEqual([]);
+    expect(Object.keys(result[0].metric)).toEqual(expect.arrayContaining(legend));
+  }),
+);
+
+test('the rules see that cluster, and nothing else wrong', () =>
+  eventually(
+    async () => {
+      const { alerts } = await ask('alerts');
+      expect(alerts.map(({ labels }: Json) => labels)).toMatchObject([
+        { alertname: 'MooringClusterNotReady', cluster_namespace: namespace },
+      ]);
+    },
+    { timeout: 90_000 },
+  ));
