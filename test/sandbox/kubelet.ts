@@ -6,7 +6,7 @@ import type { ApiServer } from './api-server.ts';
 import { Authority } from './pki.ts';
 import { reservePort } from './ports.ts';
 
-export interface PodOptions {
+interface PodOptions {
   namespace: string;
   name: string;
   labels?: Record<string, string>;
