@@ -25,7 +25,9 @@ interface Right {
   name?: string;
 }
 
-const RBAC = 'rbac.authorization.k8s.io';
+const ROLE_BINDINGS = { group: 'rbac.authorization.k8s.io', resource: 'rolebindings' };
+const CLUSTER_ROLE_BINDINGS = { ...ROLE_BINDINGS, resource: 'clusterrolebindings' };
+const ACCOUNT_NAMESPACE = 'mooring-system';
 const LIST_NODES: Right = { verb: 'list', resource: 'nodes' };
 
 const selfReview = z.object({ status: z.object({ userInfo: z.object({ username: z.string() }) }) });
@@ -106,18 +108,17 @@ async function identity(client: KubeClient, cluster: ExternalCluster): Promise<F
 function neededRights({ spec }: ExternalCluster): Right[] {
   return spec.outputs.flatMap(({ serviceAccount }): Right[] => {
     if (!serviceAccount) return [];
-    const { existing, clusterRole, namespaces } = serviceAccount;
-    const accounts = { verb: 'create', resource: 'serviceaccounts', namespace: 'mooring-system' };
-    const token = { ...accounts, subresource: 'token', ...existing };
+    const { existing, namespaces } = serviceAccount;
+    const accounts = { resource: 'serviceaccounts', namespace: ACCOUNT_NAMESPACE };
+    const token = { ...accounts, verb: 'create', subresource: 'token', ...existing };
     if (existing) return [token];
-    const resource = namespaces ? 'rolebindings' : 'clusterrolebindings';
-    const bindings = (namespaces ?? [undefined]).map((namespace) => ({
-      verb: 'create',
-      group: RBAC,
-      resource,
-      namespace,
-    }));
-    return [accounts, token, ...bindings, { verb: 'get', group: RBAC, resource: 'clusterroles', name: clusterRole }];
+    const bindings = namespaces?.map((namespace) => ({ ...ROLE_BINDINGS, namespace })) ?? [CLUSTER_ROLE_BINDINGS];
+    return [
+      token,
+      ...['get', 'create'].map((verb) => ({ ...accounts, verb })),
+      ...[CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS].map((kind) => ({ ...kind, verb: 'list' })),
+      ...bindings.map((kind) => ({ ...kind, verb: 'create' })),
+    ];
   });
 }
 
