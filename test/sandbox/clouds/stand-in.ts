@@ -16,9 +16,11 @@ import {
   respond,
 } from './wire.ts';
 
+type Answer = KubernetesUser | undefined | Promise<KubernetesUser | undefined>;
+
 export interface StandInOptions {
   /** Asked about every token that is not among `tokens`. Pass the `Clouds`. */
-  clouds?: { authenticate(backendId: string, token: string): KubernetesUser | undefined };
+  clouds?: { authenticate(backendId: string, token: string): Answer };
   /** Static tokens, and the username of each. */
   tokens?: Record<string, string>;
   /** Signs its certificate, and those of the clients that it accepts. By default all stand-ins share one. */
@@ -170,7 +172,7 @@ export class StandIn implements Backend {
     respond((request) => this.#behave(request, incoming), incoming, response);
   }
 
-  #behave(request: Request, incoming: IncomingMessage): Reply {
+  async #behave(request: Request, incoming: IncomingMessage): Promise<Reply> {
     const { behaviour } = this;
     const { pathname } = request.url;
     this.requests++;
@@ -183,14 +185,14 @@ export class StandIn implements Backend {
     if (behaviour === 'hang' || behaviour === 'reset') return { status: 0, mishap: behaviour };
     if (behaviour === 'rubbish' || behaviour === 'html' || behaviour === 'endless') return brokenReplies[behaviour]();
 
-    const user = behaviour === 'anonymous' ? anonymous : this.#authenticate(request, incoming);
+    const user = behaviour === 'anonymous' ? anonymous : await this.#authenticate(request, incoming);
     if (!user) this.refusals++;
     const reply = user ? this.#answer(request, user) : kubernetesError(401, 'Unauthorized');
     return behaviour === 'hang-mid-reply' ? { ...reply, mishap: behaviour } : reply;
   }
 
   /** As on a real server, a bad credential is refused even where none is needed. */
-  #authenticate(request: Request, { socket }: IncomingMessage): KubernetesUser | undefined {
+  #authenticate(request: Request, { socket }: IncomingMessage): Answer {
     const token = bearerToken(request);
     const certificate = socket instanceof TLSSocket ? socket.getPeerX509Certificate() : undefined;
     if (
