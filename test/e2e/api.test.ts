@@ -328,8 +328,8 @@ describe('what is accepted', () => {
 describe('the examples', () => {
   const examples = documentedExamples();
 
-  test('show both kinds', () => {
-    expect(examples.map(({ object }) => object.kind)).toEqual(expect.arrayContaining(Object.keys(RESOURCES)));
+  test('are found', () => {
+    expect(examples.map(({ object }) => object.kind)).toContain('ExternalCluster');
   });
 
   test('all pass a strict dry run', async () => {

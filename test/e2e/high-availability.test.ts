@@ -76,27 +76,27 @@ const probes = async (operator: Operator) => (await operator.metrics()).value('m
 const settles = (operator: Operator) => eventually(async () => (await probes(operator)) >= 3);
 
 describe.concurrent('leader election', () => {
-  test('a standby is ready and idle, and takes over after a clean stop and a kill without a write', async (context) => {
+  test.for([
+    ['SIGTERM', 'frees the Lease'],
+    ['SIGKILL', 'leaves the Lease to run out'],
+  ] as const)('%s %s, and a ready, idle standby takes over without a write', async ([signal], context) => {
     const fleet = await startFleet(context);
     const { leader, standby } = await fleet.startPair();
+    const isLeader = async () => (await standby.metrics()).value('mooring_leader');
     await settles(leader);
-    expect([await standby.writes(), await probes(standby)]).toEqual([[], 0]);
-    expect((await standby.metrics()).value('mooring_leader')).toBe(0);
+    expect([await standby.writes(), await probes(standby), await isLeader()]).toEqual([[], 0, 0]);
     const leases = await sandbox.hub.watch('Lease', { namespace: fleet.namespace });
     context.onTestFinished(() => leases.stop());
 
-    expect(await leader.stop()).toBe(0);
+    leader.signal(signal);
+    const isClean = signal === 'SIGTERM';
+    expect(await leader.exited).toBe(isClean ? 0 : null);
     await settles(standby);
-    expect((await standby.metrics()).value('mooring_leader')).toBe(1);
-    const third = await fleet.start('third');
-    await standby.kill();
-    await settles(third);
+    expect([await standby.work(), await isLeader()]).toEqual([[], 1]);
+    const [first, second] = [leader, standby].map((operator) => logged(operator, 'leading').identity);
+    const holders = new Set([first, ...leases.events.map(({ object }) => object.spec.holderIdentity ?? '')]);
+    expect([...holders]).toEqual(isClean ? [first, '', second] : [first, second]);
 
-    const holders = leases.events.map(({ object }) => object.spec.holderIdentity ?? '');
-    const first = logged(leader, 'leading').identity;
-    const later = [standby, third].map((operator) => logged(operator, 'leading').identity);
-    expect([...new Set([first, ...holders])]).toEqual([first, '', ...later]);
-    expect([await standby.work(), await third.work()]).toEqual([[], []]);
     await fleet.deleteOutput();
     await eventually(async () => expect(await fleet.output()).toBeDefined());
   });
@@ -126,7 +126,8 @@ describe.concurrent('leader election', () => {
     await relay.set('drop');
     await fleet.deleteOutput();
     expect([await leader.exited, leader.stderr]).toEqual([1, LOST]);
-    await eventually(async () => expect(await standby.work()).toMatchObject([{ verb: 'create', resource: 'secrets' }]));
+    const mend = expect.objectContaining({ verb: 'create', resource: 'secrets', code: 201 });
+    await eventually(async () => expect(await standby.work()).toContainEqual(mend));
   });
 
   test('a busy leader that can do all but renew has stopped writing before the standby starts', async (context) => {
