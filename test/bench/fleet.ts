@@ -1,0 +1,75 @@
+import type { Backend, CloudName, Cluster, Identity } from '../sandbox/clouds/index.ts';
+import { type ApiServer, eventually, type Json, type Sandbox } from '../sandbox/index.ts';
+import { conditionOf } from '../support/registration.ts';
+
+export const CLUSTERS_AN_IDENTITY = 20;
+
+export interface Member {
+  name: string;
+  cluster: Cluster;
+  /** The name of its identity's Secret. */
+  secret: string;
+}
+
+/** Runs `work` on every item, 16 at a time. */
+export async function sixteenAtATime<T>(items: T[], work: (item: T) => Promise<unknown>): Promise<void> {
+  const rest = items.values();
+  const worker = async () => {
+    for (const item of rest) await work(item);
+  };
+  await Promise.all(Array.from({ length: 16 }, worker));
+}
+
+/** Puts a cluster on each backend, dealing them out to the clouds in turn, and stores the identities' keys. */
+export async function buildFleet(sandbox: Sandbox, namespace: string, clouds: CloudName[], backends: Backend[]) {
+  const identities = new Map<string, Identity>();
+  const members = backends.map((backend, index): Member => {
+    const cloud = clouds[index % clouds.length] ?? 'eks';
+    const secret = `${cloud}-${Math.floor(index / clouds.length / CLUSTERS_AN_IDENTITY)}`;
+    const identity = identities.get(secret) ?? sandbox.clouds.addIdentity(cloud);
+    identities.set(secret, identity);
+    return { name: `c${index}`, secret, cluster: sandbox.clouds.addCluster(cloud, { backend, identity }) };
+  });
+  await sixteenAtATime([...identities], ([name, { secretData: stringData }]) =>
+    sandbox.hub.apply({ apiVersion: 'v1', kind: 'Secret', metadata: { namespace, name }, stringData }),
+  );
+  return members;
+}
+
+/** With nothing but defaults. */
+export function registerMember(hub: ApiServer, namespace: string, { name, cluster, secret }: Member): Promise<Json> {
+  return hub.apply({
+    apiVersion: 'mooring.dev/v1alpha1',
+    kind: 'ExternalCluster',
+    metadata: { namespace, name },
+    spec: { ...cluster.spec, credentials: { secretRef: { name: secret } } },
+  });
+}
+
+/** Notes, from a watch, when each object of a namespace last became Ready or stopped being so. */
+export async function watchReadiness(hub: ApiServer, namespace: string) {
+  const watch = await hub.watch('ExternalCluster', { namespace });
+  const since = { True: new Map<string, number>(), False: new Map<string, number>() };
+  const timer = setInterval(() => {
+    for (const { object } of watch.events.splice(0)) {
+      const status = conditionOf(object, 'Ready')?.status;
+      if (status !== 'True' && status !== 'False') continue;
+      const [now, other] = status === 'True' ? [since.True, since.False] : [since.False, since.True];
+      other.delete(object.metadata.name);
+      if (!now.has(object.metadata.name)) now.set(object.metadata.name, performance.now());
+    }
+  }, 5);
+  return {
+    notReady: () => [...since.False.keys()],
+    /** Waits until all of these have that status, and gives the time at which the last one got it. */
+    async when(status: 'True' | 'False', members: Member[]): Promise<number> {
+      const times = since[status];
+      await eventually(() => members.every(({ name }) => times.has(name)), { timeout: 900_000, interval: 50 });
+      return members.reduce((last, { name }) => Math.max(last, times.get(name) ?? Infinity), 0);
+    },
+    stop() {
+      clearInterval(timer);
+      watch.stop();
+    },
+  };
+}

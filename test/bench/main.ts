@@ -1,0 +1,30 @@
+// npm run bench -- [MIX:SIZE[:QUIET_SECONDS] ...] [--plot FILE] [--node-arg=FLAG ...]
+import '../sandbox/guard.mjs';
+import { writeFile } from 'node:fs/promises';
+import { parseArgs } from 'node:util';
+import { z } from 'zod';
+import { plot, table } from './report.ts';
+import { type Result, runScenario } from './scenario.ts';
+
+/** Five minutes take in every periodic job once. */
+const DEFAULT_SCENARIOS = ['mixed:100:60', 'mixed:1000:300', 'mixed:10000:300', 'eks:1000:60'];
+
+const whole = z.coerce.number().int().positive();
+const scenario = z.tuple([z.enum(['mixed', 'gke', 'eks', 'aks']), whole.multipleOf(10), whole.default(60)]);
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { plot: { type: 'string' }, 'node-arg': { type: 'string', multiple: true, default: [] } },
+});
+const scenarios = (positionals.length > 0 ? positionals : DEFAULT_SCENARIOS).map((text) => {
+  const { data } = scenario.safeParse(text.split(':'));
+  if (!data) throw new Error(`"${text}" is no scenario: write MIX:SIZE[:QUIET_SECONDS], like mixed:1000 or eks:100:30`);
+  return { mix: data[0], size: data[1], quietSeconds: data[2], nodeArgs: values['node-arg'] };
+});
+
+const results: Result[] = [];
+for (const each of scenarios) {
+  results.push(await runScenario(each, (line) => console.error(`${each.size} ${each.mix}: ${line}`)));
+  console.log(`\n${table(results)}\n`);
+}
+if (values.plot) await writeFile(values.plot, plot(results));

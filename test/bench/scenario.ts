@@ -1,0 +1,147 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type CloudName, cloudNames } from '../sandbox/clouds/index.ts';
+import { eventually, type Operator, operatorUser, type Sandbox, startSandbox } from '../sandbox/index.ts';
+import { cpuSeconds, peakMemoryMiB } from '../support/usage.ts';
+import { buildFleet, type Member, registerMember, sixteenAtATime, watchReadiness } from './fleet.ts';
+import { measureFloor } from './floor.ts';
+import { type StandIns, startStandIns } from './stand-ins.ts';
+
+export interface Scenario {
+  mix: 'mixed' | CloudName;
+  size: number;
+  quietSeconds: number;
+  /** Flags for the operator's Node, to profile it. */
+  nodeArgs: string[];
+}
+
+export type Result = Scenario & Awaited<ReturnType<typeof measure>>;
+
+const NEWCOMERS = 100;
+/** So that they arrive all through the time in which the hung clusters are found out and reported. */
+const NEWCOMER_EVERY_MS = 400;
+const HUNG_SHARE = 0.3;
+
+export async function runScenario(scenario: Scenario, say: (line: string) => void): Promise<Result> {
+  const sandbox = await startSandbox();
+  const standIns = await startStandIns(sandbox.clouds, scenario.size + NEWCOMERS);
+  try {
+    return { ...scenario, ...(await measure(sandbox, standIns, scenario, say)) };
+  } finally {
+    standIns.stop();
+    await sandbox.stop();
+  }
+}
+
+async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario, say: (line: string) => void) {
+  const { hub, clouds } = sandbox;
+  const { mix, size, quietSeconds, nodeArgs } = scenario;
+  const namespace = await sandbox.namespace('fleet');
+  const everyone = await buildFleet(sandbox, namespace, mix === 'mixed' ? cloudNames : [mix], standIns.backends);
+  const [fleet, newcomers] = [everyone.slice(0, size), everyone.slice(size)];
+  await sixteenAtATime(fleet, (member) => registerMember(hub, namespace, member));
+  await sandbox.operatorKubeconfig();
+  const readiness = await watchReadiness(hub, namespace);
+  const countWrites = writeCounter(sandbox);
+
+  say('importing');
+  const started = performance.now();
+  const first = await sandbox.startOperator({ nodeArgs });
+  const importSeconds = ((await readiness.when('True', fleet)) - started) / 1000;
+  const importCpuSeconds = cpuSeconds(first.pid);
+  const importWrites = await countWrites();
+
+  say(
+    `imported in ${importSeconds.toFixed(1)} s with ${peakMemoryMiB(first.pid).toFixed(0)} MiB; quiet for ${quietSeconds} s`,
+  );
+  const cloudCalls = () => clouds.calls.total() - clouds.calls.total({ kind: 'login' });
+  const before = { cpu: cpuSeconds(first.pid), calls: cloudCalls() };
+  await sleep(quietSeconds * 1000);
+  const quietCpuPercent = ((cpuSeconds(first.pid) - before.cpu) / quietSeconds) * 100;
+  const cloudCallsAnHour = ((cloudCalls() - before.calls) / quietSeconds) * 3600;
+  const quietWrites = await countWrites();
+  const firstPeakMiB = peakMemoryMiB(first.pid);
+
+  say(`${quietCpuPercent.toFixed(1)}% of a core, ${firstPeakMiB.toFixed(0)} MiB; restarting`);
+  await first.stop();
+  const second = await sandbox.startOperator({ nodeArgs });
+  await untilProbed(second, 2 * size);
+  const restartWrites = await countWrites();
+
+  say(`hanging ${HUNG_SHARE * 100}% of the fleet`);
+  const hung = hang(standIns, fleet.slice(0, size * HUNG_SHARE));
+  const waits: Promise<number>[] = [];
+  for (const member of newcomers) {
+    const asked = performance.now();
+    await registerMember(hub, namespace, member);
+    waits.push(readiness.when('True', [member]).then((time) => (time - asked) / 1000));
+    await sleep(NEWCOMER_EVERY_MS);
+  }
+  const newcomerSeconds = (await Promise.all(waits)).toSorted((a, b) => a - b);
+  const deadSeconds = ((await readiness.when('False', hung.members)) - hung.at) / 1000;
+  const wronglyNotReady = readiness.notReady().length - hung.members.length;
+  const peakMiB = Math.max(firstPeakMiB, peakMemoryMiB(second.pid));
+  await second.stop();
+  readiness.stop();
+
+  say('measuring the floor');
+  const name = `${namespace}/${fleet.at(-1)?.name}`;
+  const sample = {
+    secret: await hub.get('Secret', `${name}-kubeconfig`),
+    status: (await hub.get('ExternalCluster', name)).status,
+  };
+  return {
+    importSeconds,
+    importCpuSeconds,
+    floorSeconds: await measureFloor(sandbox, fleet, sample),
+    writesPerImport: importWrites.other / size,
+    quietWrites,
+    restartWrites,
+    peakMiB,
+    quietCpuPercent,
+    cloudCallsAnHour,
+    newcomerMedianSeconds: newcomerSeconds[NEWCOMERS / 2 - 1] ?? NaN,
+    newcomerP99Seconds: newcomerSeconds[NEWCOMERS * 0.99 - 1] ?? NaN,
+    deadSeconds,
+    wronglyNotReady,
+    errorsLogged: [first, second].flatMap((operator) => operator.logs().lines).filter(({ level }) => level === 'error')
+      .length,
+  };
+}
+
+/** Both the clusters and their cloud calls. */
+function hang(standIns: StandIns, members: Member[]) {
+  standIns.hang(members.map(({ cluster }) => cluster.backend));
+  const at = performance.now();
+  // An identity that also has healthy clusters is left alone, so that these can be held to staying Ready.
+  for (const [, [member, ...others]] of Map.groupBy(members, ({ secret }) => secret)) {
+    if (others.length + 1 === member?.cluster.identity.admissions.size) member.cluster.identity.fault('hang');
+  }
+  return { members, at };
+}
+
+/** A scrape of a large fleet is work for the operator, so this asks seldom. */
+async function untilProbed({ url }: Operator, probes: number): Promise<void> {
+  const probed = async () =>
+    /^mooring_probes_total\{result="Success"\} (\d+)/m.exec(await (await fetch(`${url}/metrics`)).text());
+  await eventually(async () => Number((await probed())?.[1]) >= probes, { timeout: 900_000, interval: 5000 });
+}
+
+/**
+ * Gives the operator's writes since the last call, by the hub's audit log. An update of a Secret counts as a due
+ * renewal only if it comes at least 9 minutes after that Secret's last write: no token here is due sooner.
+ */
+function writeCounter({ hub }: Sandbox) {
+  const lastWrite = new Map<string | undefined, number>();
+  let counted = 0;
+  return async () => {
+    const writes = (await hub.writes({ user: operatorUser })).slice(counted);
+    counted += writes.length;
+    const renewals = writes.filter(({ resource, name, time }) => {
+      if (resource !== 'secrets') return false;
+      const isDue = time.getTime() - (lastWrite.get(name) ?? Infinity) >= 9 * 60_000;
+      lastWrite.set(name, time.getTime());
+      return isDue;
+    }).length;
+    return { renewals, other: writes.length - renewals };
+  };
+}

@@ -1,0 +1,51 @@
+import { type ChildProcess, fork } from 'node:child_process';
+import type { Backend, Clouds } from '../sandbox/clouds/index.ts';
+import type { KubernetesUser } from '../sandbox/clouds/types.ts';
+import { repoPath } from '../sandbox/paths.ts';
+import { Authority } from '../sandbox/pki.ts';
+
+export type ToHost =
+  | { type: 'reviewed'; id: string; user: KubernetesUser | undefined }
+  | { type: 'hang'; ids: string[] };
+export type FromHost =
+  | { type: 'started'; backends: Omit<Backend, 'authority'>[] }
+  | { type: 'review'; id: string; token: string };
+
+/** Each takes two descriptors, a listener and a connection, and a process may be limited to about 16,000. */
+const STAND_INS_A_PROCESS = 5100;
+
+export interface StandIns {
+  backends: Backend[];
+  /** These accept connections and requests from now on, and never answer. */
+  hang(backends: Backend[]): void;
+  stop(): void;
+}
+
+/** Starts stand-in clusters in other processes, each on a port of its own. */
+export async function startStandIns(clouds: Clouds, count: number): Promise<StandIns> {
+  const authority = await Authority.create('Unused: no cluster here has local accounts');
+  const hosts: ChildProcess[] = [];
+  const backends: Backend[] = [];
+  while (backends.length < count) {
+    const share = Math.min(count - backends.length, STAND_INS_A_PROCESS);
+    const host = fork(repoPath('test/bench/stand-in-host.ts'), [String(share)]);
+    hosts.push(host);
+    await new Promise<void>((resolve, reject) => {
+      host.on('exit', () => reject(new Error('The stand-ins did not start. Is `ulimit -n` at least 16384?')));
+      host.on('message', (message: FromHost) => {
+        if (message.type === 'review') {
+          const user = clouds.authenticate(message.id, message.token);
+          return void host.send({ type: 'reviewed', id: message.id, user } satisfies ToHost, () => {});
+        }
+        backends.push(...message.backends.map((backend) => ({ ...backend, authority })));
+        resolve();
+      });
+    });
+  }
+  return {
+    backends,
+    hang: (chosen) =>
+      hosts.forEach((host) => host.send({ type: 'hang', ids: chosen.map(({ id }) => id) } satisfies ToHost)),
+    stop: () => hosts.forEach((host) => host.kill()),
+  };
+}
