@@ -1,0 +1,278 @@
+// Follows docs/cli.md and docs/migrate.md from top to bottom, then tries what their examples leave out.
+import { readFile } from 'node:fs/promises';
+import { afterAll, describe, expect, test } from 'vitest';
+import { parseManifests } from '../sandbox/admin-client.ts';
+import { eventually, type Json, startSandbox } from '../sandbox/index.ts';
+import { repoPath } from '../sandbox/paths.ts';
+import { secret, startEtcdCluster } from '../support/etcd-cluster.ts';
+import { installedPackage } from '../support/package.ts';
+import { adminOf, contexts, externalCluster, looseCrd, rowsOf, Terminal, untilReady } from '../support/terminal.ts';
+
+const [sandbox] = await Promise.all([startSandbox(), installedPackage()]);
+const { hub, clouds } = sandbox;
+const [etcd, operator] = await Promise.all([
+  startEtcdCluster(sandbox),
+  sandbox.startOperator({ args: ['--leader-elect'] }),
+]);
+afterAll(() => Promise.all([etcd.stop(), sandbox.stop()]));
+
+// One API server plays every part: the clouds' clusters, the garden, its seed, and Kubermatic's master.
+const { workload } = etcd;
+const admin = await adminOf(workload);
+const terminal = await Terminal.open(sandbox, 'fleet');
+terminal.write('config', contexts({ hub: await adminOf(hub, 'fleet'), 'kind-lab': admin, kkp: admin }));
+
+const object = (apiVersion: string, kind: string, key: string, rest: Json = {}) => {
+  const [name, namespace] = key.split('/').reverse();
+  return { apiVersion, kind, ...rest, metadata: { name, namespace, ...rest.metadata } };
+};
+const namespace = (name: string) => object('v1', 'Namespace', name);
+const GARDENER = 'core.gardener.cloud/v1beta1';
+const CLUSTER_API = 'cluster.x-k8s.io/v1beta1';
+const KUBERMATIC = 'kubermatic.k8c.io/v1';
+const billing = { metadata: { labels: { 'app.kubernetes.io/part-of': 'billing' } } };
+
+const shop = clouds.addCluster('eks', {
+  backend: workload,
+  name: 'shop',
+  account: '111122223333',
+  region: 'eu-central-1',
+});
+const gke = clouds.addCluster('gke', { backend: workload });
+const eks = clouds.addCluster('eks', { backend: workload });
+const aks = clouds.addCluster('aks', { backend: workload });
+
+function kubermatic(name: string, cloudSpec: (reference: object) => object, values: Json): object[] {
+  const reference = { namespace: 'kubermatic', name: `credential-${name}` };
+  const spec = {
+    humanReadableName: `our\x1b[1m ${name}`,
+    cloudSpec: cloudSpec(reference),
+    kubeconfigReference: reference,
+  };
+  const metadata = { labels: { 'project-id': 'p1' } };
+  return [
+    secret('kubermatic', reference.name, values),
+    object(KUBERMATIC, 'ExternalCluster', name, { metadata, spec }),
+  ];
+}
+
+await Promise.all([
+  hub.apply([
+    namespace('fleet'),
+    secret('fleet', 'aws', shop.secretData),
+    secret('fleet', 'admin', { kubeconfig: admin }),
+    secret('fleet', 'lab-etcd', { 'tls.crt': etcd.authority.cert, 'tls.key': etcd.authority.key }),
+    ...['garden', 'seed'].map((name) =>
+      externalCluster('fleet', name, { kubeconfig: { secretRef: { name: 'admin' } } }),
+    ),
+  ]),
+  workload.apply([
+    ...['garden-dev', 'shoot--team--billing', 'billing', 'kubermatic'].map(namespace),
+    looseCrd(GARDENER, 'Shoot'),
+    looseCrd(GARDENER, 'Project', 'Cluster'),
+    object(GARDENER, 'Project', 'a-decoy', { spec: { namespace: 'garden-other' } }),
+    object(GARDENER, 'Project', 'team', { spec: { namespace: 'garden-dev' } }),
+    object(GARDENER, 'Shoot', 'garden-dev/billing', { spec: { seedName: 'seed' } }),
+    secret('shoot--team--billing', 'gardener', { kubeconfig: admin }),
+
+    object('v1', 'ConfigMap', 'billing/rates', billing),
+    object('v1', 'ConfigMap', 'billing/unlabelled'),
+    object('v1', 'ConfigMap', 'default/elsewhere', billing),
+    object('v1', 'Event', 'billing/twice-served', { ...billing, involvedObject: { namespace: 'billing' } }),
+    object('rbac.authorization.k8s.io/v1', 'ClusterRole', 'billing', billing),
+    looseCrd('example.com/v1', 'Invoice', 'Namespaced', billing.metadata.labels),
+    object('example.com/v1', 'Invoice', 'billing/first', billing),
+    object(GARDENER, 'Shoot', 'billing/custom', billing),
+
+    looseCrd(KUBERMATIC, 'ExternalCluster', 'Cluster'),
+    ...kubermatic(
+      'k-gke',
+      (credentialsReference) => ({ gke: { name: gke.name, zone: gke.region, credentialsReference } }),
+      {
+        serviceAccount: btoa(Object.values(gke.secretData).join()),
+      },
+    ),
+    ...kubermatic(
+      'k-eks',
+      (credentialsReference) => ({ eks: { name: eks.name, region: eks.region, credentialsReference } }),
+      {
+        accessKeyId: eks.secretData.AWS_ACCESS_KEY_ID,
+        secretAccessKey: eks.secretData.AWS_SECRET_ACCESS_KEY,
+      },
+    ),
+    ...kubermatic(
+      'k-aks',
+      (credentialsReference) => ({ aks: { name: aks.name, resourceGroup: aks.resourceGroup, credentialsReference } }),
+      {
+        subscriptionID: aks.account,
+        tenantID: aks.secretData.AZURE_TENANT_ID,
+        clientID: aks.secretData.AZURE_CLIENT_ID,
+        clientSecret: aks.secretData.AZURE_CLIENT_SECRET,
+      },
+    ),
+    ...kubermatic('k-own', () => ({ bringyourown: {} }), { kubeconfig: admin }),
+  ]),
+]);
+await Promise.all(['garden', 'seed'].map((name) => untilReady(hub, `fleet/${name}`)));
+
+const unused = new Map<string, string[]>();
+for (const page of ['cli.md', 'migrate.md']) {
+  for (const section of (await readFile(repoPath('docs', page), 'utf8')).split(/^#+ /m)) {
+    const blocks = Array.from(section.matchAll(/^ *```sh\n(.*?)^ *```/gms), ([, script = '']) => script);
+    if (blocks.length > 0) unused.set(section.slice(0, section.indexOf('\n')), blocks);
+  }
+}
+
+/** Runs the next example under a heading, and gives its stdout. */
+function follow(heading: string): Promise<string> {
+  const script = unused.get(heading)?.shift();
+  if (script === undefined) throw new Error(`There is no further example under "${heading}".`);
+  return terminal.ok(script);
+}
+
+test('import', async () => {
+  const [byId] = await Promise.all([follow('import'), follow('import'), follow('import')]);
+  expect(parseManifests(byId.slice(byId.indexOf('---')))).toMatchObject([{ spec: { gke: { project: 'acme' } } }]);
+  expect(await hub.get('ExternalCluster', 'fleet/search')).toBeUndefined();
+  expect((await untilReady(hub, 'fleet/billing')).spec.kubeconfig).toEqual({
+    secretRef: { name: 'gardener' },
+    internalSecretRef: { name: 'gardener-internal' },
+    from: { cluster: 'seed', namespace: 'shoot--team--billing' },
+  });
+});
+
+describe('using the clusters', { concurrent: true }, () => {
+  test('status', async () => {
+    const [table = '', json] = (await follow('status')).split(/^(?=\[)/m);
+    expect(rowsOf(table).map(([, name]) => name)).toEqual(expect.arrayContaining(['billing', 'lab', 'shop']));
+    expect(JSON.parse(json ?? '')).toMatchObject([{ name: 'shop', provider: 'EKS', ready: 'True' }]);
+  });
+
+  test('describe', async () => expect(await follow('describe')).toContain(shop.resource));
+
+  test('check', async () => expect((await follow('check')).match(/^ok /gm)).toHaveLength(14));
+
+  test('kubeconfig', async () => {
+    expect(await follow('kubeconfig')).toContain('garden-dev');
+    expect(await terminal.ok('kubectl --kubeconfig shop.yaml get namespaces')).toContain('garden-dev');
+  });
+
+  test('completion', async () => {
+    await follow('completion');
+    expect(await terminal.ok('head -qn1 _mooring kubectl_complete-mooring')).toBe('#compdef mooring\n#!/bin/sh\n');
+  });
+
+  test('a Shoot is looked for under its technical id, and needs a registered seed', async () => {
+    await workload.apply([
+      object(GARDENER, 'Shoot', 'garden-dev/old', {
+        spec: { seedName: 'seed' },
+        status: { technicalID: 'shoot-dev-old' },
+      }),
+      object(GARDENER, 'Shoot', 'garden-dev/new', { spec: {} }),
+      object(GARDENER, 'Shoot', 'garden-dev/far', { spec: { seedName: 'aws-eu1' } }),
+    ]);
+    const shoot = (name: string) => `mooring import --shoot garden-dev/${name} --garden garden --dry-run`;
+    expect(await terminal.ok(shoot('old'))).toContain('namespace: shoot-dev-old\n');
+    expect(await terminal.mistake(shoot('new'))).toContain('not scheduled yet');
+    expect(await terminal.mistake(shoot('far'))).toContain('first import that, as aws-eu1');
+  });
+
+  test('describe finds Machines in the management cluster, and etcd its CA', async () => {
+    const metadata = { labels: { 'cluster.x-k8s.io/cluster-name': 'c1' } };
+    await workload.apply([
+      ...(await etcd.secrets('default', 'c1', { external: true })),
+      ...['Machine', 'MachinePool'].map((kind) => looseCrd(CLUSTER_API, kind)),
+      object(CLUSTER_API, 'Machine', 'default/c1-a', {
+        metadata,
+        status: { phase: 'Running', nodeRef: { name: 'n1' } },
+      }),
+      object(CLUSTER_API, 'MachinePool', 'default/c1-pool', { metadata, spec: { replicas: 3 } }),
+    ]);
+    const from = { cluster: 'seed', namespace: 'default' };
+    await hub.apply(externalCluster('fleet', 'edge', { kubeconfig: { secretRef: { name: 'c1-kubeconfig' }, from } }));
+    await untilReady(hub, 'fleet/edge');
+    const described = await terminal.ok('mooring describe edge');
+    expect(described).toMatch(/c1-a +worker +Running +- +n1\n/);
+    expect(described).toMatch(/c1-pool +0\/3/);
+    expect(JSON.parse(await terminal.ok('mooring etcd edge -o json')).members).toMatchObject([{ name: 'cp-0' }]);
+  });
+
+  test('migrate', async () => {
+    const names = ['k-aks', 'k-eks', 'k-gke', 'k-own'];
+    expect(rowsOf(await follow('Steps')).map(([name, , ...rest]) => [name, ...rest])).toEqual(
+      names.map((name) => [name, 'planned', `our ${name}`]),
+    );
+    expect(await hub.list('ExternalCluster', { labelSelector: 'project-id' })).toEqual([]);
+    await follow('Steps');
+    await follow('From files');
+    await terminal.ok('kubectl apply --dry-run=server -f mooring.yaml');
+
+    // The copies outlive Kubermatic's own Secrets. A cluster without its Secret keeps no other back.
+    await workload.delete('Secret', 'kubermatic/credential-k-eks');
+    const again = await terminal.run('mooring migrate --from-context kkp --apply -f - < clusters.yaml');
+    expect(rowsOf(again.stdout).map((row) => row[2])).toEqual(['unchanged', 'failed', 'unchanged', 'unchanged']);
+    expect(again.code).toBe(1);
+    expect(again.stderr).toMatch(
+      /^error: k-eks: there is no Secret kubermatic\/credential-k-eks.*\nWhat behaves differently:/,
+    );
+    for (const name of names) {
+      await untilReady(hub, `fleet/${name}`);
+      expect((await hub.get('Secret', `fleet/${name}-kubeconfig`)).metadata.labels['project-id']).toBe('p1');
+    }
+  });
+
+  test('resources', async () => {
+    const found = [
+      ['-', 'CustomResourceDefinition', 'invoices.example.com'],
+      ['billing', 'ConfigMap', 'rates'],
+      ['billing', 'Event', 'twice-served'],
+      ['-', 'ClusterRole', 'billing'],
+      ['billing', 'Shoot', 'custom'],
+    ];
+    expect(rowsOf(await follow('resources')).map((row) => row.slice(0, 3))).toEqual(found);
+
+    const service = { namespace: 'default', name: 'gone' };
+    const spec = { group: 'gone.example.com', version: 'v1', service, groupPriorityMinimum: 1, versionPriority: 1 };
+    await workload.apply(object('apiregistration.k8s.io/v1', 'APIService', 'v1.gone.example.com', { spec }));
+    await eventually(async () => (await workload.request('GET', '/apis/gone.example.com/v1')).status === 503);
+    const search = 'mooring resources shop -l app.kubernetes.io/part-of=billing --in billing --in billing -o json';
+    const { code, stdout, stderr } = await terminal.run(search);
+    expect(code).toBe(0);
+    expect(JSON.parse(stdout).items.map(({ kind }: Json) => kind)).toEqual(found.map(([, kind]) => kind));
+    expect(stderr).toMatch(/^warning: gone\.example\.com\/v1 is left out: /m);
+  });
+
+  test('resources does not pass off a partial list as whole', async () => {
+    const outputs = [{ name: 'viewer', serviceAccount: { clusterRole: 'view' } }];
+    await hub.apply(externalCluster('fleet', 'viewed', { kubeconfig: { secretRef: { name: 'admin' } }, outputs }));
+    await untilReady(hub, 'fleet/viewed');
+    expect(await terminal.run('mooring resources viewed -l app.kubernetes.io/part-of --in billing')).toEqual({
+      code: 1,
+      stdout: expect.stringContaining('rates'),
+      stderr: expect.stringMatching(/error: the list may lack objects.*\n$/),
+    });
+  });
+
+  test('etcd', async () => {
+    const [id] = (await etcd.etcdctl(['member', 'list'])).split(',');
+    const [{ url, peerUrl }]: Json = etcd.members;
+    expect(rowsOf(await follow('etcd'))).toEqual([['cp-0', id, 'leader', '-', url, peerUrl]]);
+    expect(await terminal.mistake('mooring etcd shop')).toContain('Secret fleet/shop-etcd does not exist');
+  });
+});
+
+test("etcd's alarm is a failure", async () => {
+  await etcd.fill();
+  const full = await terminal.run('mooring etcd lab');
+  expect(rowsOf(full.stdout)).toEqual([['cp-0', expect.any(String), 'leader', 'NOSPACE']]);
+  expect(full).toMatchObject({ code: 1, stderr: expect.stringContaining('alarm disarm') });
+});
+
+test('release', async () => {
+  await operator.stop();
+  expect(await terminal.ok('mooring release shop -y')).toBe('ExternalCluster fleet/shop released, 1 output orphaned\n');
+  expect(await follow('release')).toContain('fleet/lab released');
+  expect((await hub.list('ExternalCluster')).flatMap(({ metadata }) => metadata.finalizers ?? [])).toEqual([]);
+});
+
+test('no example is left over', () => expect([...unused.values()].flat()).toEqual([]));
