@@ -55,8 +55,7 @@ export class Aks implements Answers<Block, Scope> {
 
   constructor(calls: Calls) {
     this.#calls = calls;
-    // A cluster's token is asked for only at renewals, and its other clusters should then find the new one.
-    this.#logins = new IdleMap(calls.clock, 30 * 60_000);
+    this.#logins = new IdleMap(calls.clock);
     this.#lanes = new IdleMap(calls.clock);
     this.#batches = new IdleMap(calls.clock, BATCH_IDLE_MS);
     this.#kept = new IdleMap(calls.clock);

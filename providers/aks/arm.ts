@@ -14,9 +14,8 @@ import type { Credential, Endpoint } from '../../src/kube/access.ts';
 import { parseJson } from '../../src/kube/json.ts';
 import { readKubeconfig, readKubeconfigEndpoint } from '../../src/kube/kubeconfig-read.ts';
 import type { Call, Calls, Service } from '../cloud/calls.ts';
-import type { Lane } from '../cloud/lane.ts';
+import type { Lane, Signer, Turn } from '../cloud/lane.ts';
 import { readPages } from '../cloud/listing.ts';
-import type { Login } from '../cloud/login.ts';
 import { type AksCluster, readCluster } from './cluster.ts';
 import { armClient } from './sdk.ts';
 import type { EntraToken } from './sign-in.ts';
@@ -25,15 +24,11 @@ type Block = ProviderBlocks['aks'];
 type Scope = Scopes['aks'];
 
 /** One identity's way to Resource Manager. */
-export interface Arm {
+export interface Arm extends Signer<EntraToken>, Pick<Turn, 'signal'> {
   calls: Calls;
-  login: Login<EntraToken>;
-  signIn: () => Promise<EntraToken>;
   reads: Lane;
   /** These calls have a small quota of their own. */
   kubeconfigs: Lane;
-  /** Gives up the wait for a turn. Not for a call that others wait for too. */
-  signal?: AbortSignal | undefined;
 }
 
 export interface Kubeconfig {
@@ -97,17 +92,15 @@ export function getKubeconfig(
 }
 
 function call<T>(
-  { calls, login, signIn, signal: patience }: Arm,
+  arm: Arm,
   lane: Lane,
   operation: Operation,
   scope: Scope & { name?: string },
   request: (client: ContainerServiceContext) => Promise<T>,
 ): Promise<T> {
-  return login.use(signIn, ({ token, principal }) =>
-    lane.run(
-      () => calls.make(apiCall(operation, scope, principal), (signal) => request(armClient(scope, token, signal))),
-      { signal: patience, urgent: operation === 'ListManagedClusters' },
-    ),
+  const turn = { signal: arm.signal, urgent: operation === 'ListManagedClusters' };
+  return lane.run(arm, turn, ({ token, principal }) =>
+    arm.calls.make(apiCall(operation, scope, principal), (signal) => request(armClient(scope, token, signal))),
   );
 }
 

@@ -53,7 +53,7 @@ export class Calls {
     if (error instanceof Refusal) return this.#explainRefusal(error, call);
     if (error instanceof DeadlineError) return unavailable(`${name} did not answer in time`);
     if (error instanceof TransportError) return unavailable(`${name} cannot be reached, as ${error.message}`);
-    return unreadable(name);
+    return unavailable(`${name} sent a reply that cannot be read`);
   }
 
   #explainRefusal(refusal: Refusal, call: Call): ProviderError {
@@ -79,10 +79,6 @@ export class Calls {
 export function unavailable(cause: string, retryAfterMs = 0): ProviderError {
   const mend = "if this lasts, check the cloud's status and the operator's way out (HTTPS_PROXY, NODE_EXTRA_CA_CERTS)";
   return new ProviderError('CloudUnavailable', `${cause}: ${mend}`, { retryAfterMs });
-}
-
-export function unreadable(service: string): ProviderError {
-  return unavailable(`${service} sent a reply that cannot be read`);
 }
 
 export function hasReason(error: unknown, ...reasons: ProviderReason[]): boolean {

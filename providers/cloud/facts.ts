@@ -1,15 +1,20 @@
-import type { Endpoint } from '../../src/kube/access.ts';
+import type { Description } from '../../src/api/provider.ts';
 import { endpointOf } from '../../src/kube/kubeconfig-entries.ts';
-import { unreadable } from './calls.ts';
+import { messageOf } from '../../src/runtime/errors.ts';
 
 const LONGEST_MESSAGE = 512;
 
-/** Holds what a cloud says of an address and its CA (base64 of PEM) to the rules for a kubeconfig. */
-export function checkedEndpoint(service: string, server: string, caData?: string): Endpoint {
+/**
+ * Holds what a cloud says of an address and its CA (base64 of PEM) to the rules for a kubeconfig. What fails them is
+ * not handed on, though the rest of the description still is.
+ */
+export function checkedEndpoint(server: string, caData?: string): Pick<Description, 'endpoint' | 'message'> {
   try {
-    return endpointOf({ server, 'certificate-authority-data': caData });
-  } catch {
-    throw unreadable(service);
+    return { endpoint: endpointOf({ server, 'certificate-authority-data': caData }) };
+  } catch (error) {
+    return {
+      message: `the cloud's address or CA for the cluster cannot be used, as ${messageOf(error).split(':')[0]}`,
+    };
   }
 }
 

@@ -7,8 +7,8 @@ export class IdleMap<Value> {
   readonly #clock: Clock;
   readonly #idleMs: number;
 
-  /** The default outlasts the longest default interval. */
-  constructor(clock: Clock, idleMs = 10 * 60_000) {
+  /** The default outlasts the longest default interval, and the wait for an EKS token's renewal. */
+  constructor(clock: Clock, idleMs = 15 * 60_000) {
     this.#clock = clock;
     this.#idleMs = idleMs;
   }

@@ -1,20 +1,48 @@
 import type { Clock } from '../../src/runtime/clock.ts';
 import { Limiter } from '../../src/runtime/limiter.ts';
+import { hasReason } from './calls.ts';
 import { Cooldown } from './cooldown.ts';
+import type { Life, Login } from './login.ts';
+
+export interface Signer<Held extends Life> {
+  login: Login<Held>;
+  signIn: () => Promise<Held>;
+}
+
+export interface Turn {
+  /** Gives up the wait for a turn. Not for a call that others wait for too. */
+  signal?: AbortSignal | undefined;
+  urgent?: boolean;
+}
 
 const CALLS_AT_ONCE = 4;
 
-/** One identity's calls against one quota: a few at a time, and none while the cloud asks it to wait. */
+/**
+ * One identity's calls against one quota: a few at a time, and none while the cloud refuses the identity or asks it
+ * to wait. Any other failure may be one cluster's own, and must not hold up its neighbours.
+ */
 export class Lane {
   readonly #limiter = new Limiter(CALLS_AT_ONCE);
-  readonly #cooldown: Cooldown;
+  readonly #throttled: Cooldown;
+  readonly #refused: Cooldown;
 
   constructor(clock: Clock) {
-    // Any other failure may be one cluster's own, and must not hold up its neighbours.
-    this.#cooldown = new Cooldown(clock, ({ reason, retryAfterMs }) => reason === 'Throttled' || retryAfterMs > 0);
+    this.#throttled = new Cooldown(clock, ({ reason, retryAfterMs }) => reason === 'Throttled' || retryAfterMs > 0);
+    this.#refused = new Cooldown(clock, ({ reason }) => reason === 'AuthenticationFailed');
   }
 
-  run<T>(call: () => Promise<T>, options?: { signal?: AbortSignal; urgent?: boolean }): Promise<T> {
-    return this.#limiter.run(() => this.#cooldown.run(call), options);
+  /** If the API refuses what the login holds: refresh once, retry once. */
+  run<Held extends Life, T>({ login, signIn }: Signer<Held>, turn: Turn, call: (held: Held) => Promise<T>): Promise<T> {
+    const attempt = (held: Held): Promise<T> => this.#limiter.run(() => this.#throttled.run(() => call(held)), turn);
+    return this.#refused.run(async () => {
+      const held = await login.live(signIn);
+      try {
+        return await attempt(held);
+      } catch (error) {
+        if (!hasReason(error, 'AuthenticationFailed')) throw error;
+        login.dropIf((current) => current === held);
+        return attempt(await login.fresh(signIn));
+      }
+    });
   }
 }

@@ -57,18 +57,6 @@ export class Login<Held extends Life> {
     }
   }
 
-  /** Runs an API call. If the API refuses what was held: refresh once, retry once. */
-  async use<T>(signIn: () => Promise<Held>, call: (held: Held) => Promise<T>): Promise<T> {
-    const held = await this.live(signIn);
-    try {
-      return await call(held);
-    } catch (error) {
-      if (!hasReason(error, 'AuthenticationFailed')) throw error;
-      this.dropIf((current) => current === held);
-      return call(await this.fresh(signIn));
-    }
-  }
-
   dropIf(isRefused: (held: Held) => boolean): void {
     if (this.#held && isRefused(this.#held)) this.#held = undefined;
   }

@@ -31,8 +31,9 @@ export class Refusal extends Error {
   }
 }
 
-/** Room for a list of a few thousand GKE clusters, which comes in one piece. */
-const MAX_REPLY_MIB = 32;
+const MAX_REPLY_MIB = 2;
+/** Room for a few thousand GKE clusters, which come in one piece. */
+const MAX_LIST_MIB = 32;
 const CONNECT = { timeout: 10_000, allowH2: false };
 /** Long enough to reach from one poll to the next. HTTP/1.1, since a silent HTTP/2 connection takes every call with it. */
 const POOL = { keepAliveTimeout: 75_000, allowH2: false };
@@ -83,14 +84,12 @@ function tunnelThrough(uri: string): Dispatcher {
 async function readReply({ statusCode, headers, body }: Dispatcher.ResponseData, url: URL): Promise<WireReply> {
   const stream: AsyncIterable<Buffer> = body;
   const chunks: Buffer[] = [];
+  const limit = /\/(managedC|c)lusters$/.test(url.pathname) ? MAX_LIST_MIB : MAX_REPLY_MIB;
   let size = 0;
   for await (const chunk of stream) {
     size += chunk.length;
-    if (size > MAX_REPLY_MIB * 2 ** 20) {
-      throw new TransportError(
-        'ConnectionFailed',
-        `the reply of ${url.host} is over the limit of ${MAX_REPLY_MIB} MiB`,
-      );
+    if (size > limit * 2 ** 20) {
+      throw new TransportError('ConnectionFailed', `the reply of ${url.host} is over the limit of ${limit} MiB`);
     }
     chunks.push(chunk);
   }

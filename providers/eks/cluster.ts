@@ -32,10 +32,10 @@ export function readCluster(cluster: Cluster | undefined, region: string): Descr
     id: `${clusterArn.parse(arn)}@${z.date().parse(createdAt).toISOString()}`,
     account: accountOf(arn ?? ''),
     location: region,
-    endpoint: endpoint && ca ? checkedEndpoint('the EKS API', endpoint, ca) : undefined,
     signIn: accessConfig?.authenticationMode,
     version,
     tags: tags ?? {},
+    ...(endpoint && ca && checkedEndpoint(endpoint, ca)),
   };
 }
 

@@ -15,7 +15,7 @@ import type { Credential } from '../../src/kube/access.ts';
 import { messageOf } from '../../src/runtime/errors.ts';
 import { type Call, type Calls, hasReason, isPassing, type Service } from '../cloud/calls.ts';
 import { IdleMap } from '../cloud/idle-map.ts';
-import { Lane } from '../cloud/lane.ts';
+import { Lane, type Signer, type Turn } from '../cloud/lane.ts';
 import { issued, type Life, Login } from '../cloud/login.ts';
 import { noteGap, type Page, readPages } from '../cloud/listing.ts';
 import type { Answers } from '../cloud/provider.ts';
@@ -28,15 +28,14 @@ import { isSignedBy, signToken } from './token.ts';
 
 type Block = ProviderBlocks['eks'];
 type Scope = Scopes['eks'];
-type Turn = { signal: AbortSignal; urgent: boolean };
 
 /** Kept for each region apart, as AWS keeps its endpoints and quotas: one region's outage touches no other. */
 interface Shared {
-  session: Login<Session>;
+  login: Login<Session>;
   principal: Login<Life & { arn: string }>;
   lane: Lane;
 }
-type Identity = Caller & Shared;
+type Identity = Caller & Shared & Signer<Session>;
 
 const API: Service = { name: 'the EKS API', codeOf: ({ headers }) => headers['x-amzn-errortype']?.split(':')[0] };
 /** A 401 this long after STS vouched for the keys is reason to ask it again. */
@@ -60,10 +59,10 @@ export class Eks implements Answers<Block, Scope> {
     const account = block.accountId ?? known?.account;
     const description = await this.#describe(identity, block.name, { signal, urgent: true }).catch(
       async (error: unknown) => {
-        if (account === undefined || !hasReason(error, 'ResourceNotFound')) throw error;
         // Any account says "not found" of another's cluster.
-        checkAccount(identity, accountOf(await this.#principal(identity)), account);
-        throw new ProviderError('ResourceNotFound', messageOf(error), { gone: true });
+        const gone =
+          hasReason(error, 'ResourceNotFound') && account && (await this.#checkedPrincipal(identity, account));
+        throw gone ? new ProviderError('ResourceNotFound', messageOf(error), { gone: true }) : error;
       },
     );
     checkAccount(identity, description.account, account);
@@ -74,16 +73,12 @@ export class Eks implements Answers<Block, Scope> {
     const { clock } = this.#calls;
     const identity = this.#identity(await inputs.identity(), block);
     if (refused) {
-      identity.session.dropIf((session) => isSignedBy(refused.token ?? '', session));
+      identity.login.dropIf((session) => isSignedBy(refused.token ?? '', session));
       identity.principal.dropIf(({ issuedAt }) => clock.now() - issuedAt > VOUCHED_FOR_MS);
     }
-    const session = await identity.session.live(() => this.#sts.signIn(identity));
-    // Signing succeeds with any keys, so this is where dead ones show. An outage of STS must not stop it.
-    const principal = await this.#principal(identity).catch((error: unknown) => {
-      if (!isPassing(error)) throw error;
-      return undefined;
-    });
-    if (principal) checkAccount(identity, accountOf(principal), block.accountId ?? known?.account);
+    const session = await identity.login.live(identity.signIn);
+    // Signing succeeds with any keys, so this is where dead ones show.
+    const principal = await this.#checkedPrincipal(identity, block.accountId ?? known?.account);
     const token = await signToken(block, session, clock.now());
     return issued(token, howToAdmit(block, principal ?? 'PRINCIPAL_ARN', known?.signIn));
   }
@@ -144,16 +139,25 @@ export class Eks implements Answers<Block, Scope> {
     turn: Turn,
     request: (keys: Keys, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
-    return identity.session.use(
-      () => this.#sts.signIn(identity),
-      ({ keys }) => identity.lane.run(() => this.#calls.make(call, (signal) => request(keys, signal)), turn),
-    );
+    return identity.lane.run(identity, turn, ({ keys }) => this.#calls.make(call, (signal) => request(keys, signal)));
+  }
+
+  /** Undefined while STS cannot say, which must hold up neither a renewal nor a poll. */
+  async #checkedPrincipal(identity: Identity, account: string | undefined): Promise<string | undefined> {
+    try {
+      const principal = await this.#principal(identity);
+      checkAccount(identity, accountOf(principal), account);
+      return principal;
+    } catch (error) {
+      if (isPassing(error)) return undefined;
+      throw error;
+    }
   }
 
   async #principal(identity: Identity): Promise<string> {
     if (identity.roleArn) return identity.roleArn;
     const { arn } = await identity.principal.fresh(async () => {
-      const { keys } = await identity.session.live(() => this.#sts.signIn(identity));
+      const { keys } = await identity.login.live(identity.signIn);
       return {
         arn: await this.#sts.principalOf(identity, keys),
         issuedAt: this.#calls.clock.now(),
@@ -166,11 +170,12 @@ export class Eks implements Answers<Block, Scope> {
   #identity(source: IdentitySource, { region, roleArn, externalId }: Omit<Block, 'name'>): Identity {
     const { clock } = this.#calls;
     const shared = this.#identities.use(identityKey(source, region, roleArn, externalId), () => ({
-      session: new Login(clock),
+      login: new Login(clock),
       principal: new Login(clock),
       lane: new Lane(clock),
     }));
-    return { source, region, roleArn, externalId, ...shared };
+    const caller = { source, region, roleArn, externalId };
+    return { ...caller, ...shared, signIn: () => this.#sts.signIn(caller) };
   }
 }
 

@@ -2,7 +2,6 @@ import type { protos } from '@google-cloud/container';
 import { z } from 'zod';
 import { type Description, ProviderError, type Target } from '../../src/api/provider.ts';
 import type { Phase } from '../../src/api/status.ts';
-import type { Endpoint } from '../../src/kube/access.ts';
 import { checkedEndpoint, summarize } from '../cloud/facts.ts';
 
 type SdkCluster = protos.google.container.v1.ICluster;
@@ -60,15 +59,18 @@ function hostsOf({ controlPlaneEndpointsConfig: config, endpoint }: SdkCluster):
   };
 }
 
-/** Undefined while a cluster that is not in service has no such address. */
-export function chooseEndpoint({ hosts, ca, facts }: GkeCluster, choice: Choice): Endpoint | undefined {
+/** Gives none while a cluster that is not in service has no such address. */
+export function chooseEndpoint(
+  { hosts, ca, facts }: GkeCluster,
+  choice: Choice,
+): Pick<Description, 'endpoint' | 'message'> {
   const offered = (['Public', 'DNS', 'Private'] as const).filter((kind) => hosts[kind]);
   const kind = choice === 'Auto' ? offered[0] : choice;
   const host = kind && hosts[kind];
   // The DNS endpoint has a publicly trusted certificate, which the cluster's CA would refuse.
-  if (host && kind === 'DNS') return checkedEndpoint('the GKE API', `https://${host}`);
-  if (host && ca) return checkedEndpoint('the GKE API', `https://${host}`, ca);
-  if (host || facts.phase === 'Provisioning' || facts.phase === 'Deleting' || facts.phase === 'Error') return undefined;
+  if (host && kind === 'DNS') return checkedEndpoint(`https://${host}`);
+  if (host && ca) return checkedEndpoint(`https://${host}`, ca);
+  if (host || facts.phase === 'Provisioning' || facts.phase === 'Deleting' || facts.phase === 'Error') return {};
   const mend =
     offered.length > 0 ? `enable it in GKE, or set spec.endpoint to ${offered.join(' or ')}` : 'enable one in GKE';
   throw new ProviderError(

@@ -75,7 +75,7 @@ export class Gke implements Answers<Block, Scope> {
         return new Map(clusters.map((listed) => [`${listed.facts.location}/${listed.name}`, listed]));
       },
     });
-    return { ...cluster.facts, account: project, endpoint: chooseEndpoint(cluster, endpoint), ageMs };
+    return { ...cluster.facts, account: project, ...chooseEndpoint(cluster, endpoint), ageMs };
   }
 
   async credential({ block, inputs }: Target<Block>, refused?: Credential): Promise<IssuedCredential> {
@@ -126,11 +126,9 @@ export class Gke implements Answers<Block, Scope> {
     read: Read,
     request: (options: ReturnType<typeof callOptions>) => Promise<T>,
   ): Promise<T> {
-    return identity.login.use(identity.signIn, ({ token, principal }) =>
-      identity.lane.run(
-        () => this.#calls.make(apiCall(read, principal), (signal) => request(callOptions(token, signal))),
-        { signal: read.signal, urgent: read.verb === 'list' },
-      ),
+    const turn = { signal: read.signal, urgent: read.verb === 'list' };
+    return identity.lane.run(identity, turn, ({ token, principal }) =>
+      this.#calls.make(apiCall(read, principal), (signal) => request(callOptions(token, signal))),
     );
   }
 

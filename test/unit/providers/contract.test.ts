@@ -1,7 +1,8 @@
-import { describe, expect, test, vi } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { cloudIdOf } from '../../../src/api/coordinates.ts';
 import { ProviderError } from '../../../src/api/provider.ts';
 import { cloudNames } from '../../sandbox/clouds/index.ts';
+import { eventually } from '../../sandbox/eventually.ts';
 import { Authority } from '../../sandbox/pki.ts';
 import { inputsOf, secretInputs, serviceAccountInputs } from '../../support/inputs.ts';
 import {
@@ -20,7 +21,7 @@ import {
   whoIs,
 } from './fixture.ts';
 
-const until = (check: () => void) => vi.waitFor(check, { interval: 5, timeout: 20_000 });
+const until = (check: () => void) => eventually(check, { interval: 5, timeout: 20_000 });
 const otherCa = (await Authority.create('Other')).cert;
 
 describe.for(cloudNames)('%s', (cloud) => {
@@ -153,6 +154,15 @@ describe.for(cloudNames)('%s', (cloud) => {
     expect((await ask.describe()).phase).toBe('Running');
   });
 
+  test('an API that refuses even a new token is left alone for a while', async () => {
+    const cluster = addWithLogin();
+    cluster.fault({ status: 401 });
+    for (let polls = 0; polls < 5; polls++) {
+      expect(await failure(follow(cluster).describe())).toMatchObject({ reason: 'AuthenticationFailed' });
+    }
+    expect([logins(cluster), cluster.calls().length]).toEqual([2, 2]);
+  });
+
   test('with true lives, a holder that renews at 70 to 80% never has a dead token', async () => {
     const cluster = addWithLogin();
     const ask = follow(cluster);
@@ -250,7 +260,7 @@ describe.for(cloudNames)('%s', (cloud) => {
     ['reset', 'cannot be reached'],
     ['rubbish', 'cannot be read'],
     ['html', 'answered with 502'],
-    ['endless', 'over the limit of 32 MiB'],
+    ['endless', 'over the limit of 2 MiB'],
     [{ status: 503 }, 'answered with 503'],
     [{ status: 307 }, 'answered with 307'],
   ] as const;
@@ -263,7 +273,7 @@ describe.for(cloudNames)('%s', (cloud) => {
       for (const [fault, words] of faults) {
         restart();
         const messages = new Set();
-        for (let round = 0; round < (fault === 'endless' ? 1 : 2); round++) {
+        for (let round = 0; round < 2; round++) {
           const spoiled = () => shared.calls({ kind }).filter(({ faulted }) => faulted).length;
           const before = spoiled();
           const undo = shared.fault(fault, { kind });
@@ -327,6 +337,8 @@ describe.for(cloudNames)('%s', (cloud) => {
     expect(clusters.map(({ block, location, tags }) => [cloudIdOf({ [cloud]: block }), location, tags])).toEqual(
       fleet.map(({ resource, region, tags }) => [resource, region, tags]),
     );
+    identity.fault('endless', { kind: 'list', times: 1 });
+    expect((await list(fleet[0]!)).gaps).toMatchObject([{ message: containing('limit of 32 MiB') }]);
     identity.deny('list');
     expect(await list(fleet[0]!)).toMatchObject({ clusters: [], gaps: [{ reason: 'AuthorizationFailed' }] });
   });

@@ -1,4 +1,7 @@
-import { beforeEach, expect } from 'vitest';
+import { writeFileSync } from 'node:fs';
+import { createServer, type RequestListener } from 'node:http';
+import { join } from 'node:path';
+import { beforeEach, expect, onTestFinished, vi } from 'vitest';
 import { createAksProvider } from '../../../providers/aks/index.ts';
 import { createEksProvider } from '../../../providers/eks/index.ts';
 import { createGkeProvider } from '../../../providers/gke/index.ts';
@@ -6,6 +9,8 @@ import { providerBlocks } from '../../../src/api/provider-blocks.ts';
 import { type CloudProvider, type Inputs, ProviderError, type Target } from '../../../src/api/provider.ts';
 import type { Credential } from '../../../src/kube/access.ts';
 import type { CloudName, Cluster } from '../../sandbox/clouds/index.ts';
+import { Listener } from '../../sandbox/clouds/wire.ts';
+import { tempDir } from '../../sandbox/process.ts';
 import { FakeClock } from '../../support/fake-clock.ts';
 import { secretInputs, serviceAccountInputs } from '../../support/inputs.ts';
 import { clouds, hubToken, serviceAccount, skipSeconds } from '../sandbox/clouds-fixture.ts';
@@ -82,3 +87,27 @@ export async function failure(answer: Promise<unknown>) {
 }
 
 export const containing = (text: string) => expect.stringContaining(text);
+
+/** Sets variables for one test, as a cloud's webhook does for the operator's pod. */
+export function setEnv(variables: Record<string, string | undefined>) {
+  for (const [name, value] of Object.entries(variables)) vi.stubEnv(name, value);
+  onTestFinished(() => void vi.unstubAllEnvs());
+}
+
+export function projectToken(audience: string) {
+  const file = join(tempDir(), 'token');
+  writeFileSync(file, `${hubToken(audience)}\n`);
+  return file;
+}
+
+/** A plain server on loopback that notes the paths asked of it. */
+export async function serve(answer: RequestListener = (_, response) => response.end()) {
+  const paths: string[] = [];
+  const server = createServer((request, response) => {
+    paths.push(request.url!);
+    answer(request, response);
+  });
+  const listener = await new Listener(server).listen();
+  onTestFinished(() => listener.close());
+  return { url: `http://127.0.0.1:${listener.port}`, paths, listener };
+}

@@ -1,0 +1,80 @@
+import { CreateClusterCommand, DeleteClusterCommand, EKSClient } from '@aws-sdk/client-eks';
+import { afterAll, beforeAll, expect, test, vi } from 'vitest';
+import { createEksProvider } from '../../providers/eks/index.ts';
+import type { ProviderBlocks } from '../../src/api/provider-blocks.ts';
+import { systemClock } from '../../src/runtime/clock.ts';
+import { fetchText } from '../sandbox/fetch-text.ts';
+import { reservePort } from '../sandbox/ports.ts';
+import { Child, run } from '../sandbox/process.ts';
+import { installTools, tool } from '../sandbox/tools.ts';
+import { FakeClock } from '../support/fake-clock.ts';
+import { secretInputs } from '../support/inputs.ts';
+
+const keys = { AWS_ACCESS_KEY_ID: 'AKIAMADEUPFORATEST22', AWS_SECRET_ACCESS_KEY: 'made/up+for/a+test' };
+const { signal } = new AbortController();
+let moto: Child;
+
+beforeAll(async () => {
+  await installTools('interop');
+  const port = await reservePort();
+  moto = new Child(tool('moto_server'), ['--host', '127.0.0.1', '--port', String(port)]);
+  await moto.waitUntilReady(() => fetchText(`http://127.0.0.1:${port}/moto-api/`));
+  vi.stubEnv('AWS_ENDPOINT_URL', `http://127.0.0.1:${port}`);
+}, 600_000);
+afterAll(() => moto.stop());
+
+const targetOf = (block: ProviderBlocks['eks'], data: Record<string, string> = keys) =>
+  ({ block, endpoint: 'Auto', inputs: secretInputs(data), signal }) as const;
+
+function partsOf(token: string) {
+  const [, prefix, encoded = ''] = /^(.+)\.([\w-]+)$/.exec(token) ?? [];
+  const { origin, pathname, search } = new URL(Buffer.from(encoded, 'base64url').toString());
+  return { prefix, origin, pathname, parameters: search.slice(1).split('&').sort() };
+}
+
+test.concurrent.for([
+  ['eu-central-1', {}],
+  ['cn-north-1', { AWS_SESSION_TOKEN: 'made/up+session==' }],
+  ['us-gov-west-1', {}],
+] as const)('in %s our token equals that of "aws eks get-token", signature included', async ([region, session]) => {
+  const data = { ...keys, ...session };
+  const args = ['eks', 'get-token', '--region', region, '--cluster-name', 'my_shop-1'];
+  const { stdout } = await run(tool('aws'), args, { env: { ...data, AWS_EC2_METADATA_DISABLED: 'true' } });
+  const theirs = partsOf(JSON.parse(stdout).status.token);
+
+  const [, ...date] = /X-Amz-Date=(....)(..)(..T..)(..)(..Z)/.exec(theirs.parameters.join())!;
+  const clock = new FakeClock(Date.parse(`${date.slice(0, 3).join('-')}:${date.slice(3).join(':')}`));
+  const provider = createEksProvider({ clock, onCloudCall() {} });
+  const { credential } = await provider.credential(targetOf({ region, name: 'my_shop-1' }, data));
+  expect(partsOf(credential.token!)).toEqual(theirs);
+});
+
+test('describes, lists, assumes a role and sees a deletion at moto', async () => {
+  const region = 'eu-central-1';
+  const admin = new EKSClient({ region, credentials: { accessKeyId: 'admin', secretAccessKey: 'admin' } });
+  const roleArn = 'arn:aws:iam::123456789012:role/fleet';
+  const names = Array.from({ length: 3 }, (_, index) => `shop-${index}`);
+  for (const name of names) {
+    await admin.send(
+      new CreateClusterCommand({ name, roleArn, version: '1.33', resourcesVpcConfig: {}, tags: { name } }),
+    );
+  }
+
+  const provider = createEksProvider({ clock: systemClock, onCloudCall() {} });
+  const target = targetOf({ region, name: 'shop-0', roleArn, externalId: 'shared' });
+  const known = await provider.describe(target, 0);
+  expect(known).toMatchObject({ phase: 'Running', version: '1.33', account: '123456789012', tags: { name: 'shop-0' } });
+  // moto's CA is random text.
+  expect([known.endpoint, known.message]).toEqual([undefined, expect.stringContaining('cannot be used')]);
+  const { credential } = await provider.credential({ ...target, known });
+  expect(partsOf(credential.token!).parameters).toContainEqual(expect.stringMatching(/^X-Amz-Credential=ASIA/));
+
+  const { clusters, gaps } = await provider.list({ regions: [region, 'us-east-1'] }, target.inputs, signal);
+  expect([clusters.map(({ tags }) => tags.name), gaps]).toEqual([names, []]);
+
+  await admin.send(new DeleteClusterCommand({ name: 'shop-0' }));
+  await expect(provider.describe({ ...targetOf({ region, name: 'shop-0' }), known }, 0)).rejects.toMatchObject({
+    reason: 'ResourceNotFound',
+    gone: true,
+  });
+});

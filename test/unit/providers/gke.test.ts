@@ -1,0 +1,152 @@
+import { expect, test } from 'vitest';
+import { operatorInputs, secretInputs } from '../../support/inputs.ts';
+import {
+  backend,
+  clouds,
+  containing,
+  failure,
+  follow,
+  keyless,
+  list,
+  pass,
+  restart,
+  serve,
+  serviceAccount,
+  setEnv,
+  whoIs,
+} from './fixture.ts';
+
+const identity = clouds.gke.addIdentity();
+const add = (options = {}) => clouds.gke.addCluster({ backend, identity, ...options });
+
+test('clusters of one name in a region and in its zone are told apart', async () => {
+  const regional = add({ name: 'twin', region: 'europe-west1' });
+  const zonal = add({ name: 'twin', region: 'europe-west1-b' });
+  for (const cluster of [regional, zonal, regional])
+    expect((await follow(cluster).describe(30_000)).id).toBe(cluster.id);
+  expect(await failure(follow(zonal, { block: { location: 'europe-west1-c' } }).describe(30_000))).toMatchObject({
+    reason: 'ResourceNotFound',
+    message: containing(`projects/${identity.account}/locations/europe-west1-c/clusters/twin`),
+  });
+});
+
+test('a status newer than the SDK is Unknown; a running cluster tells its conditions', async () => {
+  const cluster = Object.assign(add(), { status: 99 });
+  expect(await follow(cluster).describe()).toMatchObject({ phase: 'Unknown', message: 'GKE reports the status: 99' });
+  Object.assign(cluster, {
+    status: 'RUNNING',
+    issues: [{ code: 'FAILED_PRECONDITION', message: 'The CA expires soon.' }],
+  });
+  expect(await follow(cluster).describe()).toMatchObject({
+    phase: 'Running',
+    message: 'FAILED_PRECONDITION: The CA expires soon.',
+  });
+});
+
+test.for([
+  { has: 'public private dns', Auto: 'public', Public: 'public', Private: 'private', DNS: 'dns' },
+  { has: 'private dns', Auto: 'dns', Private: 'private', DNS: 'dns' },
+  { has: 'private', Auto: 'private', Private: 'private' },
+  { has: 'dns', Auto: 'dns', DNS: 'dns' },
+  { has: 'nothing' },
+] as Record<string, string>[])('endpoints of a cluster with $has', async (row) => {
+  const has = (kind: string) => row.has!.includes(kind);
+  const cluster = add({ endpoints: { public: has('public'), private: has('private'), dns: has('dns') } });
+  const endpoints: Record<string, object> = {
+    public: { server: `https://${cluster.address}`, ca: backend.ca },
+    private: { server: `https://${cluster.privateAddress}`, ca: backend.ca },
+    dns: { server: `https://${cluster.dnsName}` },
+  };
+  for (const endpoint of ['Auto', 'Public', 'Private', 'DNS'] as const) {
+    const answer = await follow(cluster, { endpoint })
+      .describe()
+      .then(
+        (told) => told.endpoint,
+        (error) => error.reason,
+      );
+    expect(answer).toEqual(endpoints[row[endpoint]!] ?? 'EndpointNotAvailable');
+  }
+});
+
+test('a cluster that is being made need not have its address yet', async () => {
+  const cluster = add({ phase: 'Provisioning', endpoints: { public: false, private: false } });
+  const { phase, endpoint } = await follow(cluster, { endpoint: 'Public' }).describe();
+  expect([phase, endpoint]).toEqual(['Provisioning', undefined]);
+});
+
+test("with the API disabled in the key's project, the request names the cluster's and the mend the key's", async ({
+  onTestFinished,
+}) => {
+  const cluster = add({ account: 'project-b' });
+  onTestFinished(clouds.gke.disableApi(identity.account));
+  expect(await failure(follow(cluster).describe())).toMatchObject({
+    reason: 'AuthorizationFailed',
+    message: containing(`enable container.googleapis.com in project ${identity.account}`),
+  });
+  expect(cluster.calls()).toMatchObject([{ account: 'project-b' }]);
+});
+
+test('the URLs in a key file lead nowhere', async () => {
+  const trap = await serve();
+  const file = JSON.parse(identity.secretData['key.json']!);
+  const urls = {
+    token_uri: trap.url,
+    token_url: trap.url,
+    credential_source: { url: trap.url },
+    universe_domain: 'sandbox.test',
+    quota_project_id: 'other',
+  };
+  const withFile = (more: object) =>
+    follow(add(), { inputs: secretInputs({ any: JSON.stringify({ ...file, ...urls, ...more }) }) });
+  expect(whoIs(await withFile({}).token())).toBe(identity.principal);
+  expect(await failure(withFile({ type: 'external_account' }).describe())).toMatchObject({ reason: 'InvalidSecret' });
+  expect(trap.listener.openConnections).toBe(0);
+});
+
+test.for(['key', 'ServiceAccount', 'operator'])(
+  'impersonates on top of the %s, and names a missing grant',
+  async (way) => {
+    const via = way === 'ServiceAccount' ? clouds.gke.addIdentity({ serviceAccount }) : identity;
+    if (way === 'operator') setEnv((await clouds.gke.startMetadataServer(via)).env);
+    const inputs = { key: secretInputs(via.secretData), ServiceAccount: keyless(), operator: operatorInputs }[way];
+    const cluster = add({ identity: clouds.gke.addIdentity({ via }) });
+    expect(whoIs(await follow(cluster, { inputs }).token())).toBe(cluster.identity.principal);
+    expect(cluster.calls()).toMatchObject([{ principal: cluster.identity.principal }]);
+    restart();
+    cluster.identity.trusted.clear();
+    expect(await failure(follow(cluster, { inputs }).credential())).toMatchObject({
+      reason: 'AuthorizationFailed',
+      message: containing('roles/iam.serviceAccountTokenCreator'),
+    });
+  },
+);
+
+test("the metadata server's token keeps its true expiry until that server has another", async () => {
+  setEnv((await clouds.gke.startMetadataServer(identity)).env);
+  const ask = follow(add(), { inputs: operatorInputs });
+  const first = await ask.credential();
+  expect(whoIs(first.credential.token!)).toBe(identity.principal);
+  await pass(45 * 60);
+  const again = await ask.credential();
+  expect(again.credential).toEqual(first.credential);
+  expect(again.expiresAt).toBeLessThanOrEqual(first.expiresAt!);
+  await pass(12 * 60);
+  expect((await ask.credential()).credential).not.toEqual(first.credential);
+});
+
+test('a failed exchange takes one request', async () => {
+  const cluster = add({ identity: clouds.gke.addIdentity({ serviceAccount }) });
+  cluster.identity.fault('endless');
+  expect((await failure(follow(cluster, { inputs: keyless() }).credential())).message).toContain('over the limit');
+  expect(cluster.identity.calls()).toHaveLength(1);
+});
+
+test('a listing without some zones says so', async () => {
+  const whole = add({ account: 'project-zones' });
+  add({ account: 'project-zones', region: 'europe-west1-b' });
+  clouds.gke.loseZones('project-zones', ['europe-west1-b']);
+  expect(await list(whole)).toMatchObject({
+    clusters: [{ block: { name: whole.name } }],
+    gaps: [{ reason: 'CloudUnavailable', message: containing('could not list europe-west1-b') }],
+  });
+});

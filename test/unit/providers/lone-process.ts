@@ -1,0 +1,27 @@
+// Uses one provider in a process of its own, and prints what that loaded.
+import { registerHooks } from 'node:module';
+import { text } from 'node:stream/consumers';
+import { createAksProvider } from '../../../providers/aks/index.ts';
+import { createEksProvider } from '../../../providers/eks/index.ts';
+import { createGkeProvider } from '../../../providers/gke/index.ts';
+import { systemClock } from '../../../src/runtime/clock.ts';
+import { secretInputs } from '../../support/inputs.ts';
+
+const makers = new Set<string>();
+registerHooks({
+  resolve(specifier, context, next) {
+    const maker = /^@?(google|aws|azure)/.exec(specifier)?.[1];
+    if (maker) makers.add(maker);
+    return next(specifier, context);
+  },
+});
+
+const { cloud, block, data } = JSON.parse(await text(process.stdin));
+const env = { clock: systemClock, onCloudCall() {} };
+const providers = { gke: createGkeProvider(env), eks: createEksProvider(env), aks: createAksProvider(env) };
+const provider = providers[cloud as keyof typeof providers];
+
+const target = { block, endpoint: 'Auto', inputs: secretInputs(data), signal: new AbortController().signal } as const;
+const known = await provider.describe(target, 0);
+const { credential } = await provider.credential({ ...target, known });
+console.log(JSON.stringify({ token: credential.token, makers: [...makers] }));

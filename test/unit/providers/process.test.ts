@@ -1,0 +1,61 @@
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { queryObjects } from 'node:v8';
+import { expect, test } from 'vitest';
+import { Login } from '../../../providers/cloud/login.ts';
+import { providerBlocks } from '../../../src/api/provider-blocks.ts';
+import { cloudNames } from '../../sandbox/clouds/index.ts';
+import { refused } from '../../sandbox/guard.mjs';
+import { repoPath } from '../../sandbox/paths.ts';
+import { run, tempDir } from '../../sandbox/process.ts';
+import { secretInputs } from '../../support/inputs.ts';
+import { backend, clouds, containing, failure, follow, pass, setEnv, whoIs } from './fixture.ts';
+
+const caFile = join(tempDir(), 'ca.pem');
+await writeFile(caFile, clouds.ca);
+
+test.for([
+  ['gke', 'google'],
+  ['eks', 'aws'],
+  ['aks', 'azure'],
+] as const)('a process that uses %s loads only %s, prints nothing, and ends by itself', async ([cloud, maker]) => {
+  const via = cloud === 'gke' ? clouds.gke.addIdentity() : undefined;
+  const cluster = via ? clouds.gke.addCluster({ backend, via }) : clouds.addCluster(cloud, { backend });
+  // A proxy without a scheme, as curl and kubectl take it.
+  const env = { HTTPS_PROXY: new URL(clouds.proxyUrl).host, NODE_EXTRA_CA_CERTS: caFile };
+  const args = ['--import', repoPath('test/sandbox/guard.mjs'), join(import.meta.dirname, 'lone-process.ts')];
+  const block = providerBlocks.shape[cloud].parse(Object.values(cluster.spec)[0]);
+  const input = JSON.stringify({ cloud, block, data: cluster.secretData });
+  const { stdout, stderr } = await run(process.execPath, args, { env, input });
+  const { token, makers } = JSON.parse(stdout);
+  expect([whoIs(token), makers, stderr]).toEqual([cluster.identity.username, [maker], '']);
+});
+
+test.for([
+  ['gke', 'oauth2.googleapis.com'],
+  ['eks', 'eks.eu-central-1.amazonaws.com'],
+  ['aks', 'login.microsoftonline.com'],
+] as const)('NO_PROXY takes %s past the proxy', async ([cloud, host]) => {
+  // The sandbox's guard fails the look-up before anything is sent.
+  setEnv({ NO_PROXY: host });
+  expect(await failure(follow(clouds.addCluster(cloud, { backend })).describe())).toMatchObject({
+    reason: 'CloudUnavailable',
+    message: containing(`cannot resolve ${host}`),
+  });
+  expect(refused.at(-1)).toBe(host);
+});
+
+test('nothing is left of credentials that are no longer used', async () => {
+  const clusters = cloudNames.map((cloud) => clouds.addCluster(cloud, { backend }));
+  const poll = (version: number) =>
+    Promise.all(
+      clusters.map((cluster) =>
+        follow(cluster, { inputs: secretInputs({ ...cluster.secretData, version: `${version}` }) }).describe(30_000),
+      ),
+    );
+  for (let version = 1; version <= 10; version++) await poll(version);
+  await pass(16 * 60);
+  await poll(0);
+  // Each count takes a snapshot of the heap. EKS has one for its session and one for its principal.
+  expect(queryObjects(Login)).toBe(4);
+}, 90_000);
