@@ -94,7 +94,7 @@ describe('files as people save them', () => {
       'lists straight from the API': ['ExternalCluster', 'Secret']
         .map((kind) => {
           const items = objects.filter((object) => object.kind === kind);
-          const bare = items.map(({ kind: _, apiVersion: __, ...rest }) => rest);
+          const bare = items.map((item) => ({ ...item, kind: undefined, apiVersion: undefined }));
           return JSON.stringify({ apiVersion: items[0].apiVersion, kind: `${kind}List`, items: bare });
         })
         .join('\n---\n'),

@@ -27,21 +27,21 @@ const units = [
 const awkward = fc.string({ unit: fc.constantFrom(...units), maxLength: 12 });
 const seeded = { seed: 5, numRuns: 500 };
 
-test('plain text has nothing that a terminal acts on', () => {
+test('plain text has nothing that a terminal acts on', async () => {
   expect(plain('a\x1b[31mb\r\nc\u202ed é')).toBe('ab c d é');
-  fc.assert(
+  await fc.assert(
     fc.property(awkward, (text) => !/[\p{Cc}\p{Bidi_Control}]/u.test(plain(text))),
     seeded,
   );
 });
 
-test.each(['json', 'yaml'] as const)('%s keeps every value, with no raw control character', (format) => {
+test.each(['json', 'yaml'] as const)('%s keeps every value, with no raw control character', async (format) => {
   const keeps = (text: string) => {
     const written = serialize(format, { text });
     expect(written.replaceAll(/[\n\t]/g, '')).not.toMatch(/\p{Cc}/u);
     expect(parse(`${written}\n`, { version: '1.1' })).toEqual({ text });
   };
-  fc.assert(fc.property(awkward, keeps), seeded);
+  await fc.assert(fc.property(awkward, keeps), seeded);
 });
 
 test('a table has one line a row, and a word in each cell', () => {
