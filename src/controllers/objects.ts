@@ -12,6 +12,7 @@ import { formatTime } from '../runtime/clock.ts';
 import { messageOf } from '../runtime/errors.ts';
 import { type Priority, WorkQueue } from '../runtime/queue.ts';
 import type { Context } from './context.ts';
+import { isRejection, wordsOf } from './hub-errors.ts';
 
 export interface Event {
   type: 'Normal' | 'Warning';
@@ -21,11 +22,15 @@ export interface Event {
 
 const events = bareResource('v1', 'Event', 'events');
 
+/** A hub that has just started refuses for a moment what it would allow. */
+const PATIENCE_MS = 5000;
+
 /** One kind of our objects at the hub. Every write is conditional on the version that was read. */
 export class Objects<T extends BareObject & { status?: unknown }> {
   readonly #context: Context;
   readonly #resource: Resource<T>;
   readonly #store: Store<T>;
+  readonly #firstRefusedAt = new WeakMap<T, number>();
 
   constructor(context: Context, resource: Resource<T>, store: Store<T>) {
     this.#context = context;
@@ -73,6 +78,22 @@ export class Objects<T extends BareObject & { status?: unknown }> {
   async removeFinalizer(object: T): Promise<void> {
     const finalizers = object.metadata.finalizers?.filter((finalizer) => finalizer !== FINALIZER) ?? [];
     await tolerate(this.#setFinalizers(object, finalizers), 404);
+  }
+
+  /** Skips a step that the hub keeps refusing, since deletion must end. */
+  async attemptCleanup<Result>(object: T, step: Promise<Result>): Promise<Result | undefined> {
+    try {
+      return await step;
+    } catch (error) {
+      if (!isRejection(error)) throw error;
+      const now = this.#context.clock.monotonic();
+      const since = this.#firstRefusedAt.get(object) ?? now;
+      this.#firstRefusedAt.set(object, since);
+      if (now - since < PATIENCE_MS) throw error;
+      const message = `the hub refused a step of the cleanup, which is left to you: ${wordsOf(error)}`;
+      await this.announce(object, { type: 'Warning', reason: 'CleanupSkipped', message });
+      return undefined;
+    }
   }
 
   /** Replaces the whole status, and tells whether that took a write. */

@@ -6,22 +6,17 @@ import { isOutputOf } from '../../outputs/marks.ts';
 import { isServedByInput, type OutputPlan } from '../../outputs/plan.ts';
 import { removeOutput, removeProfile } from '../../outputs/remove.ts';
 import type { Context } from '../context.ts';
-import { isRejection, wordsOf } from '../hub-errors.ts';
 import type { Objects } from '../objects.ts';
 import { accountsOf, policyOf } from './leftovers.ts';
 import { permittedPlan } from './outputs.ts';
 import { recordFromStatus } from './record.ts';
 import type { Trackers } from './trackers.ts';
 
-/** A hub that has just started refuses for a moment what it would allow. */
-const PATIENCE_MS = 5000;
-
 /** Cleans up after objects that are being deleted. It needs no cloud, credential or cluster to come to an end. */
 export class Deletions {
   readonly #context: Context;
   readonly #objects: Objects<ExternalCluster>;
   readonly #trackers: Trackers;
-  readonly #firstRefusedAt = new WeakMap<ExternalCluster, number>();
 
   constructor(context: Context, objects: Objects<ExternalCluster>, trackers: Trackers) {
     this.#context = context;
@@ -42,12 +37,16 @@ export class Deletions {
     );
     if (ended.includes(false)) return false;
 
-    for (const secret of outputs) await this.#attempt(cluster, removeOutput(hub, secret, policyOf(cluster, secret)));
+    for (const secret of outputs)
+      await this.#objects.attemptCleanup(cluster, removeOutput(hub, secret, policyOf(cluster, secret)));
     // A profile whose Secret someone has deleted.
     for (const plan of plans.filter(({ spec }) => spec.format === 'ClusterProfile')) {
-      await this.#attempt(cluster, removeProfile(hub, plan, keyOf(cluster.metadata), plan.spec.deletionPolicy));
+      await this.#objects.attemptCleanup(
+        cluster,
+        removeProfile(hub, plan, keyOf(cluster.metadata), plan.spec.deletionPolicy),
+      );
     }
-    await this.#attempt(cluster, inputSecrets.release(cluster));
+    await this.#objects.attemptCleanup(cluster, inputSecrets.release(cluster));
     return true;
   }
 
@@ -57,26 +56,10 @@ export class Deletions {
     const outputs = outputSecrets.of(keyOf(cluster.metadata));
     for (const plan of plans) {
       if (outputs.some(({ metadata }) => keyOf(metadata) === keyOf(plan))) continue;
-      const secret = await this.#attempt(cluster, hub.get(secrets, plan));
+      const secret = await this.#objects.attemptCleanup(cluster, hub.get(secrets, plan));
       if (secret && isOutputOf(secret, cluster)) outputs.push(secret);
     }
     return outputs;
-  }
-
-  /** Skips a step that the hub keeps refusing, since deletion must end. */
-  async #attempt<T>(cluster: ExternalCluster, step: Promise<T>): Promise<T | undefined> {
-    try {
-      return await step;
-    } catch (error) {
-      if (!isRejection(error)) throw error;
-      const now = this.#context.clock.monotonic();
-      const since = this.#firstRefusedAt.get(cluster) ?? now;
-      this.#firstRefusedAt.set(cluster, since);
-      if (now - since < PATIENCE_MS) throw error;
-      const message = `the hub refused a step of the cleanup, which is left to you: ${wordsOf(error)}`;
-      await this.#objects.announce(cluster, { type: 'Warning', reason: 'CleanupSkipped', message });
-      return undefined;
-    }
   }
 }
 
