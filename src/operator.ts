@@ -12,6 +12,7 @@ import { LABEL, MANAGER } from './api/names.ts';
 import type { ProviderEnvironment } from './api/provider.ts';
 import { startCaches } from './controllers/caches.ts';
 import type { Context, Controller } from './controllers/context.ts';
+import { startDiscoveryController } from './controllers/discovery/controller.ts';
 import { startExternalClusterController } from './controllers/external-cluster/controller.ts';
 import { missingRight } from './controllers/hub-errors.ts';
 import { Identities } from './controllers/identities.ts';
@@ -133,7 +134,7 @@ async function work(
 
   const context = await assemble(process, new KubeClient(transport, process.config.source), ended, beforeWrite);
   if (!ended.aborted) {
-    const controllers: Controller[] = [startExternalClusterController(context)];
+    const controllers: Controller[] = [startExternalClusterController(context), startDiscoveryController(context)];
     onWorking();
     process.log.info('working');
     await new Promise((resolve) => ended.addEventListener('abort', resolve));

@@ -13,6 +13,9 @@ export const LABEL = {
   location: `${GROUP}/location`,
 } as const;
 
+/** Before a cloud's tag, on a discovery's ExternalCluster. */
+export const TAG_LABEL_PREFIX = `tags.${GROUP}/`;
+
 /** The value of the managed-by label, and our name wherever else Kubernetes asks for one. */
 export const MANAGER = 'mooring';
 
@@ -20,6 +23,8 @@ export const ANNOTATION = {
   expiresAt: `${GROUP}/expires-at`,
   renewAt: `${GROUP}/renew-at`,
   receipt: `${GROUP}/receipt`,
+  /** On a discovery's ExternalCluster: which labels and annotations came from the discovery. */
+  templateKeys: `${GROUP}/template-keys`,
   /** On a ServiceAccount: its consent to be exchanged for a cloud identity. */
   cloudIdentity: `${GROUP}/cloud-identity`,
 } as const;

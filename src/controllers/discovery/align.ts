@@ -1,0 +1,90 @@
+import type { ClusterDiscovery } from '../../api/cluster-discovery.ts';
+import { cloudIdOf } from '../../api/coordinates.ts';
+import type { ExternalCluster } from '../../api/external-cluster.ts';
+import { hasStatus } from '../../kube/errors.ts';
+import { keyOf } from '../../kube/resource.ts';
+import { Limiter } from '../../runtime/limiter.ts';
+import type { Context } from '../context.ts';
+import { isRejection, missingRight, wordsOf } from '../hub-errors.ts';
+import type { Objects } from '../objects.ts';
+import { type Draft, mendedChild, newChild } from './child.ts';
+import type { Children } from './children.ts';
+import type { Findings } from './search.ts';
+import type { Outcome } from './status.ts';
+
+export interface Hub {
+  context: Context;
+  objects: Objects<ClusterDiscovery>;
+  children: Children;
+}
+
+const WRITES_AT_ONCE = 8;
+
+/** Creates, mends and prunes a discovery's children, and says what became of each cluster. */
+export async function alignChildren(hub: Hub, discovery: ClusterDiscovery, findings: Findings): Promise<Outcome[]> {
+  const { context, objects, children } = hub;
+  const parent = { discovery, shard: context.selector };
+
+  async function keep(child: ExternalCluster): Promise<Outcome> {
+    const { name, uid } = child.metadata;
+    const listed = findings.listed.get(cloudIdOf(child.spec));
+    const cause = findings.doomed.get(uid);
+    if (children.isLeaving(child)) return listed?.matches ? 'discovered' : 'pruned';
+    if (children.hasLostRace(child)) {
+      await children.delete(child);
+      return 'skipped';
+    }
+    if (cause) {
+      await children.delete(child);
+      await objects.announce(discovery, { type: 'Normal', reason: 'Pruned', message: `deleted ${name}: ${cause}` });
+      return 'pruned';
+    }
+    await children.mend(child, mendedChild(parent, child, listed));
+    return listed?.matches ? 'discovered' : 'kept';
+  }
+
+  async function register(draft: Draft): Promise<Outcome> {
+    try {
+      return (await children.create(draft)) ? 'discovered' : 'skipped';
+    } catch (error) {
+      if (!hasStatus(error, 409)) throw error;
+      const message = `ExternalCluster ${draft.metadata.name} exists, and is not this discovery's: give it another name`;
+      return { reason: 'NameConflict', message };
+    }
+  }
+
+  const existing = new Map(children.of(discovery).map((child) => [cloudIdOf(child.spec), child]));
+  const missing = [...findings.listed].filter(([id, { matches }]) => matches && !existing.has(id));
+  const steps = [
+    ...Array.from(existing.values(), (child) => step(child, keep)),
+    ...missing.map(([, listed]) => step(newChild(parent, listed), register)),
+  ];
+  return eachInTurn(hub, discovery, steps);
+}
+
+/** What the hub refuses of one child is that child's outcome. */
+function step<T extends Draft>(child: T, work: (child: T) => Promise<Outcome>): () => Promise<Outcome> {
+  return () =>
+    work(child).catch((error: unknown) => {
+      if (!isRejection(error)) throw error;
+      const denial = missingRight(error);
+      const message = `the hub refused ExternalCluster ${child.metadata.name}: ${denial ?? wordsOf(error)}`;
+      return { reason: denial ? 'NotPermitted' : 'WriteFailed', message };
+    });
+}
+
+/** Runs the steps a few at a time, for as long as the discovery stays as it is. One that fails holds up no other. */
+export async function eachInTurn<T>(
+  { objects }: Hub,
+  { metadata }: ClusterDiscovery,
+  steps: (() => Promise<T>)[],
+): Promise<T[]> {
+  const turns = new Limiter(WRITES_AT_ONCE);
+  const isCurrent = (): boolean => {
+    const now = objects.get(keyOf(metadata))?.metadata;
+    return now?.uid === metadata.uid && now.generation === metadata.generation;
+  };
+  const results = steps.map((work) => turns.run(async () => (isCurrent() ? [await work()] : [])));
+  await Promise.allSettled(results);
+  return (await Promise.all(results)).flat();
+}

@@ -1,0 +1,60 @@
+import type { ClusterDiscovery } from '../../api/cluster-discovery.ts';
+import { findCondition } from '../../api/status.ts';
+import { hasFinalizer } from '../objects.ts';
+import { alignChildren, eachInTurn, type Hub } from './align.ts';
+import type { Searches } from './searches.ts';
+import { isRefusal, pausedStatus, statusOf } from './status.ts';
+
+/** Nothing tells us when a quota, a policy or a right changes at the hub. */
+const RETRY_REFUSED_MS = 30_000;
+
+/**
+ * Brings the hub in line with what one discovery has found, and says when to look again. It talks to nothing but the
+ * hub, so no cloud can hold a worker. Finalizer first, status last: a crash in between loses nothing.
+ */
+export async function reconcile(hub: Hub, searches: Searches, key: string): Promise<number | undefined> {
+  const { context, objects } = hub;
+  const found = objects.get(key);
+  if (!found || found.metadata.deletionTimestamp) {
+    searches.drop(key);
+    if (found && hasFinalizer(found)) {
+      await cleanUp(hub, found);
+      await objects.removeFinalizer(found);
+    }
+    return undefined;
+  }
+
+  const discovery = await objects.addFinalizer(found);
+  if (discovery.spec.paused) {
+    searches.drop(key);
+    await objects.setStatus(discovery, pausedStatus(discovery, context.clock.now()));
+    return undefined;
+  }
+
+  const { findings } = searches.ensure(discovery);
+  // Until the cloud has answered, the stored status stands and no child is touched.
+  if (!findings) return undefined;
+  const outcomes = await alignChildren(hub, discovery, findings);
+  const status = statusOf(discovery, findings.failures, outcomes, context.clock.now());
+  const [before, after] = [discovery.status, status].map((one) => findCondition(one, 'Ready'));
+  if ((await objects.setStatus(discovery, status)) && after?.status === 'False' && after.reason !== before?.reason) {
+    const message = `${after.reason}: ${after.message}`;
+    await objects.announce(discovery, { type: 'Warning', reason: 'ReconcilingError', message });
+  }
+  return outcomes.some(isRefusal) ? RETRY_REFUSED_MS : undefined;
+}
+
+async function cleanUp(hub: Hub, discovery: ClusterDiscovery): Promise<void> {
+  const { context, objects, children } = hub;
+  const { deletionPolicy, credentials } = discovery.spec;
+  const all = children.of(discovery);
+  const steps = all.map((child) => () => {
+    const step = deletionPolicy === 'Delete' ? children.delete(child) : children.orphan(child);
+    return objects.attemptCleanup(discovery, step);
+  });
+  await eachInTurn(hub, discovery, steps);
+  // A child needs the Secret for its own cleanup, and releases it afterwards.
+  const secret = credentials.secretRef?.name;
+  if (all.some((child) => hasFinalizer(child) && child.spec.credentials?.secretRef?.name === secret)) return;
+  await objects.attemptCleanup(discovery, context.inputSecrets.release(discovery));
+}
