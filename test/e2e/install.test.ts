@@ -23,7 +23,8 @@ const sandbox = await startSandbox({
 });
 const { hub, clouds } = sandbox;
 const backend = await StandIn.start({ clouds });
-afterAll(() => Promise.all([backend.stop(), sandbox.stop()]));
+afterAll(() => sandbox.stop());
+afterAll(() => backend.stop());
 
 const PROFILE_CRD = `
 apiVersion: apiextensions.k8s.io/v1
@@ -66,7 +67,7 @@ async function startPod(context: TestContext, namespace: string, { wait = true }
   await writeFile(kubeconfig, hub.kubeconfigFor({ token }, namespace));
   const args = containers[0].args.slice(1).filter((arg: string) => !arg.startsWith('--listen-address='));
   const pod = await sandbox.startOperator({ args, kubeconfig, wait });
-  context.onTestFinished(async () => void (await pod.kill()));
+  context.onTestFinished(() => pod.kill().then(() => {}));
   return pod;
 }
 

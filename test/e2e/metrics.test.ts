@@ -14,7 +14,8 @@ const sandbox = await startSandbox();
 const { hub, clouds } = sandbox;
 const backend = await StandIn.start({ clouds });
 const operator = await sandbox.startOperator({ args: ['--leader-elect'] });
-afterAll(() => Promise.all([backend.stop(), sandbox.stop()]));
+afterAll(() => sandbox.stop());
+afterAll(() => backend.stop());
 
 await registerReady(sandbox, clouds.addCluster('gke', { backend }));
 

@@ -29,7 +29,8 @@ const prometheus = new Child(await prometheusTool('prometheus'), [
   `--storage.tsdb.path=${join(sandbox.dir, 'prometheus')}`,
   `--web.listen-address=${address}`,
 ]);
-afterAll(() => Promise.all([prometheus.kill(), backend.stop(), sandbox.stop()]));
+afterAll(() => Promise.all([prometheus.kill(), sandbox.stop()]));
+afterAll(() => backend.stop());
 await prometheus.waitUntilReady(() => fetchText(`http://${address}/-/ready`));
 
 const ask = async (path: string) => JSON.parse(await fetchText(`http://${address}/api/v1/${path}`)).data;

@@ -1,7 +1,7 @@
 // The ways to get Mooring that compile it anew, which is too slow for test/e2e.
 import { existsSync } from 'node:fs';
 import { cp, mkdir, readdir, readFile, symlink, writeFile } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { startSandbox } from '../sandbox/index.ts';
@@ -15,7 +15,8 @@ const sandbox = await startSandbox();
 afterAll(() => sandbox.stop());
 
 async function must(command: string, args: string[], cwd: string) {
-  const { code, stdout, stderr } = await run(command, args, { cwd, env: process.env });
+  const env = { ...process.env, npm_config_prefer_offline: 'true' };
+  const { code, stdout, stderr } = await run(command, args, { cwd, env });
   expect(code, `${command} ${args.join(' ')}\n${stdout}${stderr}`).toBe(0);
 }
 
@@ -68,11 +69,10 @@ async function buildWithoutEngine() {
     else if (instruction === 'RUN') await must('sh', ['-c', text], workdir);
     else if (instruction === 'COPY') {
       const stage = words[0]?.startsWith('--from=') ? words.shift()?.slice('--from='.length) : undefined;
-      const target = words.pop() ?? '';
-      for (const source of words) {
-        const to = join(workdir, target, target.endsWith('/') ? basename(source) : '');
-        await cp(join(stage ? stages.get(stage)! : context, source), to, { recursive: true, verbatimSymlinks: true });
-      }
+      const target = join(workdir, words.pop() ?? '');
+      const from = stage ? stages.get(stage)! : context;
+      await mkdir(workdir, { recursive: true });
+      await must('cp', ['-R', ...words.map((source) => join(from, source)), target], workdir);
     } else config[instruction] = text;
   }
   return { root, config };

@@ -90,6 +90,7 @@ export async function expectToOperate(sandbox: Sandbox, main: string): Promise<v
     await Promise.all(cloudNames.map((cloud) => registerReady(sandbox, clouds.addCluster(cloud, { backend }))));
     expect(await operator.stop()).toBe(0);
   } finally {
-    await Promise.all([operator.kill(), backend.stop()]);
+    await operator.kill();
+    backend.stop();
   }
 }
