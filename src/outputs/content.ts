@@ -1,5 +1,8 @@
+import type { ExternalCluster } from '../api/external-cluster.ts';
+import type { Format } from '../api/output.ts';
 import type { Credential, Endpoint } from '../kube/access.ts';
 import { type BareObject, type Secret, textOf, toBase64 } from '../kube/core.ts';
+import { keyOf, type ObjectRef } from '../kube/resource.ts';
 import { digest } from '../runtime/digest.ts';
 import { FORMATS } from './formats.ts';
 import { type Receipt, receiptOf } from './marks.ts';
@@ -25,18 +28,19 @@ export interface HeldCredential extends Provenance {
 }
 
 /** The part of an output's Secret that a credential decides. */
-export interface Content extends Pick<Secret, 'type' | 'data'>, Pick<Receipt, 'account' | 'credential'> {}
+export interface Content extends Pick<Secret, 'type' | 'data'>, Pick<Receipt, 'format' | 'account' | 'credential'> {}
 
 export function hasExpired(held: { expiresAt?: number } | undefined, now: number): boolean {
   return (held?.expiresAt ?? Infinity) <= now;
 }
 
 export function renderContent(plan: OutputPlan, endpoint: Endpoint, held: HeldCredential | undefined): Content {
-  const format = FORMATS[plan.spec.format];
-  const values = Object.entries(format.render(plan, endpoint, held?.credential));
+  const { format } = plan.spec;
+  const values = Object.entries(FORMATS[format].render(plan, endpoint, held?.credential));
   const data = Object.fromEntries(values.flatMap(([key, text]) => (text === undefined ? [] : [[key, toBase64(text)]])));
   return {
-    type: format.type,
+    format,
+    type: FORMATS[format].type,
     data,
     account: plan.spec.serviceAccount?.clusterRole && plan.spec.name,
     credential: held && {
@@ -45,15 +49,15 @@ export function renderContent(plan: OutputPlan, endpoint: Endpoint, held: HeldCr
       renewable: held.renewable,
       expiresAt: held.expiresAt,
       renewAt: held.renewAt,
-      checksum: checksumOf(plan.cluster, data, held),
+      checksum: checksumOf(plan.cluster, format, data, held),
     },
   };
 }
 
-/** The content that a Secret has now. */
-export function contentOf(secret: Secret): Content {
-  const { account, credential } = receiptOf(secret) ?? {};
-  return { type: secret.type, data: secret.data, account, credential };
+/** The content that a Secret has now. It may be in another format than the plan's, if another output wrote it. */
+export function contentOf(plan: OutputPlan, secret: Secret): Content {
+  const { format = plan.spec.format, account, credential } = receiptOf(secret) ?? {};
+  return { format, type: secret.type, data: secret.data, account, credential };
 }
 
 /** Takes back the longest-lived credential from that source, of those that the outputs hold just as we wrote them. */
@@ -62,7 +66,7 @@ export function adoptCredential(cluster: BareObject, outputs: Secret[], source: 
     const { format, credential } = receiptOf(secret) ?? {};
     if (!format || credential?.source !== source) return [];
     const { checksum, ...provenance } = credential;
-    return checksum === checksumOf(cluster, secret.data, provenance) ? [{ secret, format, provenance }] : [];
+    return checksum === checksumOf(cluster, format, secret.data, provenance) ? [{ secret, format, provenance }] : [];
   });
   const [best] = intact.toSorted((a, b) => (b.provenance.expiresAt ?? 0) - (a.provenance.expiresAt ?? 0));
   if (!best) return undefined;
@@ -70,15 +74,25 @@ export function adoptCredential(cluster: BareObject, outputs: Secret[], source: 
   return { ...best.provenance, credential, ...(!best.provenance.renewable && { endpoint }) };
 }
 
+/** The `source` of the provider's own credential. */
+export function providerSource(cluster: ExternalCluster, block: object): string {
+  return fingerprint(cluster, block, cluster.spec.credentials);
+}
+
+/** The `source` of a `serviceAccount` output's token, which outlasts a change of role. */
+export function accountSource(cluster: BareObject, output: string, account: ObjectRef, ttl: string): string {
+  return fingerprint(cluster, output, keyOf(account), ttl);
+}
+
 /** A short stand-in for values. The object's UID keys it, which a reader of another namespace's outputs does not know. */
 export function fingerprint(cluster: BareObject, ...values: unknown[]): string {
   return digest(cluster.metadata.uid, values).slice(0, 24);
 }
 
-function checksumOf(cluster: BareObject, data: Secret['data'], provenance: Provenance): string {
+function checksumOf(cluster: BareObject, format: Format, data: Secret['data'], provenance: Provenance): string {
   const { source, issuer, renewable, expiresAt, renewAt } = provenance;
   const entries = Object.keys(data)
     .toSorted()
     .map((key) => [key, data[key]]);
-  return fingerprint(cluster, entries, source, issuer, renewable, expiresAt, renewAt);
+  return fingerprint(cluster, format, entries, source, issuer, renewable, expiresAt, renewAt);
 }

@@ -110,6 +110,15 @@ export function marked(existing: BareObject | undefined, marks: Marks): Marked {
   };
 }
 
+/** The labels and annotations that an output has because an earlier spec asked for them. */
+export function userMarksOf(output: BareObject): Pick<Marks, 'labels' | 'annotations'> {
+  const asked = (kind: 'labels' | 'annotations'): Labels => {
+    const keys = receiptOf(output)?.[kind] ?? [];
+    return Object.fromEntries(Object.entries(output.metadata[kind] ?? {}).filter(([key]) => keys.includes(key)));
+  };
+  return { labels: asked('labels'), annotations: asked('annotations') };
+}
+
 export function hasMarks({ metadata }: BareObject, { labels, annotations, ownerReferences }: Marked): boolean {
   return isDeepStrictEqual(
     [metadata.labels, metadata.annotations, metadata.ownerReferences],

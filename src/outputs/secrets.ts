@@ -7,7 +7,7 @@ import type { Store } from '../kube/store.ts';
 import type { Content } from './content.ts';
 import { OutputError } from './errors.ts';
 import { FORMATS } from './formats.ts';
-import { hasMarks, isOutputOf, marked, nonEmpty, ownerOf } from './marks.ts';
+import { hasMarks, isOutputOf, marked, nonEmpty, ownerOf, receiptOf, userMarksOf } from './marks.ts';
 import type { OutputPlan } from './plan.ts';
 
 /** The one place that writes the outputs' Secrets. */
@@ -23,7 +23,8 @@ export class OutputSecrets {
     this.#hub = hub;
     this.#store = store;
     this.#exists = exists;
-    this.of = store.index((secret) => [ownerOf(secret) ?? []].flat());
+    // Labels alone make a Secret ours only where the spec aims an output. Elsewhere it is someone's copy.
+    this.of = store.index((secret) => [(receiptOf(secret) && ownerOf(secret)) ?? []].flat());
   }
 
   /** Whatever Secret has this name, ours or not. */
@@ -34,12 +35,23 @@ export class OutputSecrets {
 
   /** Makes the Secret what it should be, with no write if it is. `existing` is what `find` gave. */
   async write(plan: OutputPlan, existing: Secret | undefined, content: Content, retiring: string[]): Promise<void> {
+    try {
+      await this.#write(plan, existing, content, retiring);
+    } catch (error) {
+      // A new label or annotation that the hub refuses must not hold up the credential.
+      if (existing && hasStatus(error, 422))
+        await this.#write({ ...plan, ...userMarksOf(existing) }, existing, content, retiring);
+      throw error;
+    }
+  }
+
+  async #write(plan: OutputPlan, existing: Secret | undefined, content: Content, retiring: string[]): Promise<void> {
     if (existing) assertOurs(existing, plan);
-    const { type, data, account, credential } = content;
-    const { name: output, format, deletionPolicy } = plan.spec;
+    const { format, type, data, account, credential } = content;
+    const { name: output, deletionPolicy } = plan.spec;
     const metadata = marked(existing, {
       ...plan,
-      labels: { ...plan.labels, ...FORMATS[format].labels?.(plan) },
+      labels: { ...FORMATS[format].labels?.(plan), ...plan.labels },
       receipt: { output, format, deletionPolicy, account, retiring: nonEmpty(retiring), credential },
     });
     const sameContent = existing?.type === type && isDeepStrictEqual(existing.data, data);
@@ -58,7 +70,7 @@ export class OutputSecrets {
       // Where we may not list Secrets, only a failed create tells that one is there.
       const inTheWay = !existing && hasStatus(error, 409) && (await this.#hub.get(secrets, plan));
       if (!inTheWay) throw error;
-      await this.write(plan, inTheWay, content, retiring);
+      await this.#write(plan, inTheWay, content, retiring);
     }
   }
 }

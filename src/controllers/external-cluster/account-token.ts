@@ -4,7 +4,7 @@ import { findCondition } from '../../api/status.ts';
 import { ApiError, hasStatus, TransportError } from '../../kube/errors.ts';
 import { keyOf, type ObjectRef } from '../../kube/resource.ts';
 import { requestToken } from '../../kube/token-request.ts';
-import { adoptCredential, fingerprint, type HeldCredential } from '../../outputs/content.ts';
+import { accountSource, adoptCredential, type HeldCredential } from '../../outputs/content.ts';
 import { OutputError } from '../../outputs/errors.ts';
 import { accountOf, ensureAccount } from '../../outputs/service-account.ts';
 import { type BackoffPolicy, backoffDelay } from '../../runtime/backoff.ts';
@@ -36,7 +36,8 @@ export class AccountToken {
   readonly #account: Required<ObjectRef>;
   readonly #source: string;
   #token: HeldCredential | undefined;
-  #mustReplace = false;
+  /** Why the token is to be replaced before its time. */
+  #unwanted: 'asked' | 'refused' | undefined;
   /** Whether the output has been as this generation of the spec wants it, and nothing has spoken against that since. */
   #isGood: boolean;
   #bindAt = 0;
@@ -50,7 +51,7 @@ export class AccountToken {
     this.#spec = spec;
     this.isManaged = spec.existing === undefined;
     this.#account = spec.existing ?? accountOf(context.hubName, cluster, output);
-    this.#source = fingerprint(cluster, output, this.#account, spec.ttl);
+    this.#source = accountSource(cluster, output, this.#account, spec.ttl);
     this.#token = adoptCredential(cluster, context.outputSecrets.of(keyOf(cluster.metadata)), this.#source);
     const stored = findCondition(cluster.status, 'OutputsReady');
     this.#isGood = stored?.status === 'True' && stored.observedGeneration === cluster.metadata.generation;
@@ -60,7 +61,7 @@ export class AccountToken {
 
   /** Mints a new token now. */
   force(): void {
-    this.#mustReplace = true;
+    this.#unwanted ??= 'asked';
     this.loop.wake();
   }
 
@@ -90,7 +91,7 @@ export class AccountToken {
     const held = this.#token?.credential.token;
     const isRefused = held !== undefined && !this.#isDue() && !(await this.#isAccepted(held));
     if (isRefused) {
-      this.#mustReplace = true;
+      this.#unwanted = 'refused';
       this.#isGood = false;
     }
     if (!this.#isDue() && this.#isGood && clock.monotonic() < this.#bindAt) return;
@@ -101,7 +102,7 @@ export class AccountToken {
       // A consumer keeps the rights that it has, whatever is wrong with the new ones. The account must be ours, though.
       const isForeign = error instanceof OutputError && error.reason === 'ServiceAccountConflict';
       const mayRenew = hasStatus(error, 403) || (error instanceof OutputError && !isForeign);
-      if (mayRenew && this.#token && this.#isDue() && !this.#mustReplace) await this.#mint();
+      if (mayRenew && this.#token && this.#isDue() && this.#unwanted !== 'refused') await this.#mint();
       throw error;
     }
     if (this.#isDue()) await this.#mint();
@@ -120,7 +121,7 @@ export class AccountToken {
     if (!(await this.#isAccepted(token))) throw new OutputError('TokenRejected', this.#rejection());
     const renewAt = renewalTime(issuedAt, expiresAt, keyOf(cluster.metadata));
     this.#token = { credential: { token }, source: this.#source, renewable: true, expiresAt, renewAt };
-    this.#mustReplace = false;
+    this.#unwanted = undefined;
   }
 
   async #isAccepted(token: string): Promise<boolean> {
@@ -128,7 +129,7 @@ export class AccountToken {
   }
 
   #isDue(): boolean {
-    return !this.#token || this.#mustReplace || this.#untilDue() <= 0;
+    return !this.#token || this.#unwanted !== undefined || this.#untilDue() <= 0;
   }
 
   #untilDue(): number {

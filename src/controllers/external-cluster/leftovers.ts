@@ -39,13 +39,13 @@ function accountsIn(secret: Secret): string[] {
   return account ? [account, ...retiring] : retiring;
 }
 
-/** Every account that may exist. It is orphaned only together with a Secret that holds its token. */
+/** Every account that may exist. It is orphaned only together with all the Secrets that hold its token. */
 export function accountsOf(cluster: ExternalCluster, outputs: Secret[], others: string[]): Map<string, DeletionPolicy> {
-  const accounts = new Map<string, DeletionPolicy>();
-  for (const account of [...others, ...outputs.flatMap(accountsIn)]) accounts.set(account, 'Delete');
-  for (const secret of outputs) {
-    const account = receiptOf(secret)?.account;
-    if (account && policyOf(cluster, secret) === 'Orphan') accounts.set(account, 'Orphan');
-  }
-  return accounts;
+  const policyFor = (account: string): DeletionPolicy => {
+    const holders = outputs.filter((secret) => receiptOf(secret)?.account === account);
+    return holders.length > 0 && holders.every((secret) => policyOf(cluster, secret) === 'Orphan')
+      ? 'Orphan'
+      : 'Delete';
+  };
+  return new Map([...others, ...outputs.flatMap(accountsIn)].map((account) => [account, policyFor(account)]));
 }

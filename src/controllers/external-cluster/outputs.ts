@@ -74,7 +74,7 @@ async function writeOutput(pass: Pass, output: Output, taken: Map<string, string
     const { content, problem } = chooseContent(pass, plan, existing);
     if (content) await writeSecret(pass, plan, existing, content);
     state.exists = content !== undefined;
-    if (content) await writeProfile(pass, plan);
+    if (content?.format === 'ClusterProfile') await writeProfile(pass, plan);
     return { ...state, problem };
   } catch (error) {
     return { ...state, problem: explain(error, namespaceOf(output, pass.cluster)) };
@@ -95,7 +95,7 @@ function chooseContent(
     return { content: renderContent(plan, endpoint, held), problem: account?.problem };
   }
 
-  const content = existing && contentOf(existing);
+  const content = existing && contentOf(plan, existing);
   if (account?.problem && account.problem.reason !== 'Pending') return { content, problem: account.problem };
   const last = held ?? content?.credential;
   if (last?.expiresAt === undefined || !hasExpired(last, now)) return { content, problem: WAITING };
@@ -119,7 +119,7 @@ async function writeSecret(
     if (plan.spec.serviceAccount) tracker.accounts.force(plan.spec.name);
     else void tracker.renewal.force();
   }
-  if (before?.format === 'ClusterProfile' && plan.spec.format !== 'ClusterProfile') {
+  if (before?.format === 'ClusterProfile' && content.format !== 'ClusterProfile') {
     await removeProfile(context.hub, plan, keyOf(cluster.metadata), before.deletionPolicy);
   }
   const retiring = [...new Set([before?.account ?? [], before?.retiring ?? []].flat())].filter(
@@ -142,7 +142,7 @@ function isRenewalAsked({ now }: Pass, secret: Secret, { credential }: Content):
 
 async function writeProfile({ context, cluster, record, isSettled, now }: Pass, plan: OutputPlan): Promise<void> {
   const endpoint = publishedEndpoint(cluster, record);
-  if (plan.spec.format !== 'ClusterProfile' || !endpoint || !isSettled) return;
+  if (!endpoint || !isSettled) return;
   await context.outputProfiles.write(plan, { endpoint, version: record.version, healthy: record.reachable, now });
 }
 

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { type IssuedCredential, ProviderError } from '../../api/provider.ts';
 import { type Credential, sameCredential } from '../../kube/access.ts';
 import { keyOf } from '../../kube/resource.ts';
-import { fingerprint, hasExpired } from '../../outputs/content.ts';
+import { fingerprint, hasExpired, providerSource } from '../../outputs/content.ts';
 import { type BackoffPolicy, backoffDelay } from '../../runtime/backoff.ts';
 import type { Loop } from '../../runtime/loop.ts';
 import type { OwnCredential } from './record.ts';
@@ -30,7 +30,7 @@ export class Renewal {
   constructor(tracked: Tracked) {
     const { cluster, provider } = tracked;
     this.#tracked = tracked;
-    this.source = fingerprint(cluster, provider.block, cluster.spec.credentials);
+    this.source = providerSource(cluster, provider.block);
     this.loop = loopOf(tracked, () => this.#step());
   }
 
