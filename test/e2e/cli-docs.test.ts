@@ -10,10 +10,7 @@ import { adminOf, contexts, externalCluster, looseCrd, rowsOf, Terminal, untilRe
 
 const [sandbox] = await Promise.all([startSandbox(), installedPackage()]);
 const { hub, clouds } = sandbox;
-const [etcd, operator] = await Promise.all([
-  startEtcdCluster(sandbox),
-  sandbox.startOperator({ args: ['--leader-elect'] }),
-]);
+const [etcd, operator] = await Promise.all([startEtcdCluster(sandbox), sandbox.startOperator()]);
 afterAll(() => Promise.all([etcd.stop(), sandbox.stop()]));
 
 // One API server plays every part: the clouds' clusters, the garden, its seed, and Kubermatic's master.
@@ -150,7 +147,7 @@ describe('using the clusters', { concurrent: true }, () => {
 
   test('describe', async () => expect(await follow('describe')).toContain(shop.resource));
 
-  test('check', async () => expect((await follow('check')).match(/^ok /gm)).toHaveLength(14));
+  test('check', async () => expect((await follow('check')).match(/^(ok|warning +Leader) /gm)).toHaveLength(14));
 
   test('kubeconfig', async () => {
     expect(await follow('kubeconfig')).toContain('garden-dev');

@@ -16,7 +16,7 @@ afterAll(() => sandbox.stop());
 const { hub, clouds } = sandbox;
 const [workload, operator] = await Promise.all([
   sandbox.startWorkload('workload'),
-  sandbox.startOperator({ args: ['--leader-elect', '--allow-output', '*:default'] }),
+  sandbox.startOperator({ args: ['--allow-output', '*:default'] }),
 ]);
 
 /** Registers a new GKE cluster as `shop`, in a terminal's own namespace. */
@@ -164,7 +164,7 @@ describe('with the operator running', { concurrent: true }, () => {
     const steps: Json[] = JSON.parse(await strong.terminal.ok('mooring check shop -o json'));
     expect(steps.map(({ step, result }) => `${step} ${result}`)).toEqual(
       ['Hub', 'Version', 'CRDs', 'Leader', 'Secret', 'DNS', 'TLS', 'Identity', 'Rights', 'Ready'].map(
-        (step) => `${step} ok`,
+        (step) => `${step} ${step === 'Leader' ? 'warning' : 'ok'}`,
       ),
     );
     expect(steps[7].detail).toBe(strong.cloud.identity.username);
@@ -274,9 +274,14 @@ test('once the operator is stopped, status and check say so, and release lets go
   const { terminal, namespace, cloud, ready } = await withShop({}, { outputs });
   const keys = [`${namespace}/shop-kubeconfig`, `default/${namespace}-shop-far`];
   await ready();
+  await operator.stop();
+  // Only now one with a Lease, which a starved machine could make it lose during the tests above.
+  const leader = await sandbox.startOperator({ args: ['--leader-elect', '--watch-namespace', 'default'] });
+  await eventually(async () => (await hub.list('Lease', { namespace: 'mooring-system' })).length > 0);
+  expect(await terminal.ok('mooring check')).toMatch(/^ok +Leader .* holds Lease mooring-system\/mooring/m);
   expect(await terminal.mistake('mooring release --yes')).toContain('an operator holds Lease mooring-system/mooring');
 
-  await operator.stop();
+  await leader.stop();
   await hub.apply({
     apiVersion: 'mooring.dev/v1alpha1',
     kind: 'ClusterDiscovery',

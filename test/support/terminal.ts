@@ -111,7 +111,7 @@ export function externalCluster(namespace: string, name: string, spec: object): 
 export function untilReady(hub: ApiServer, key: string, status = 'True'): Promise<Json> {
   return eventually(async () => {
     const cluster = await hub.get('ExternalCluster', key);
-    expect(cluster.status?.conditions).toContainEqual(expect.objectContaining({ type: 'Ready', status }));
+    expect(cluster.status?.conditions ?? [], key).toContainEqual(expect.objectContaining({ type: 'Ready', status }));
     return cluster;
   });
 }
