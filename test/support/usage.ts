@@ -1,5 +1,7 @@
-// What a process uses, as Linux tells it.
+// What a process uses, as Linux and V8 tell it.
 import { readdirSync, readFileSync } from 'node:fs';
+import { eventually } from '../sandbox/eventually.ts';
+import type { Child } from '../sandbox/process.ts';
 
 const TICKS_A_SECOND = 100;
 
@@ -16,4 +18,19 @@ export function peakMemoryMiB(pid: number): number {
 
 export function openDescriptors(pid: number): number {
   return readdirSync(`/proc/${pid}/fd`).length;
+}
+
+const reportHeap = `process.on('SIGUSR2', () => (gc(), gc(), console.log('heap', process.memoryUsage().heapUsed)))`;
+
+/** Flags for Node that let `heapMiB` ask a process. */
+export const heapProbe = ['--expose-gc', '--import', `data:text/javascript,${encodeURIComponent(reportHeap)}`];
+
+/** What is still in use after a full collection. */
+export async function heapMiB(child: Child): Promise<number> {
+  const from = child.stdout.length;
+  const answer = () => /^heap (\d+)\n/m.exec(child.stdout.slice(from))?.[1];
+  child.signal('SIGUSR2');
+  await eventually(() => !child.running || answer() !== undefined);
+  if (answer() === undefined) throw new Error('The process has ended.');
+  return Number(answer()) / 2 ** 20;
 }
