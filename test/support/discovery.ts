@@ -1,0 +1,113 @@
+import type { Cluster } from '../sandbox/clouds/index.ts';
+import { eventually, type Json, operatorUser, type Sandbox } from '../sandbox/index.ts';
+import { conditionOf } from './registration.ts';
+
+export interface DiscoverOptions {
+  /** By default a new one. */
+  namespace?: string;
+  name?: string;
+  labels?: Record<string, string>;
+  /** Laid over the rest of the spec. */
+  spec?: object;
+}
+
+/** A user's view of one ClusterDiscovery. Its keys are in the Secret `cloud`. */
+export class Discovery {
+  readonly namespace: string;
+  readonly name: string;
+  readonly #hub: Sandbox['hub'];
+  readonly #key: string;
+  #touches = 0;
+
+  constructor({ hub }: Sandbox, namespace: string, name: string) {
+    this.namespace = namespace;
+    this.name = name;
+    this.#hub = hub;
+    this.#key = `${namespace}/${name}`;
+  }
+
+  get(): Promise<Json> {
+    return this.#hub.get('ClusterDiscovery', this.#key);
+  }
+
+  /** A merge patch of the spec. */
+  edit(spec: object): Promise<Json> {
+    return this.#hub.patch('ClusterDiscovery', this.#key, { spec });
+  }
+
+  setKeys(stringData: Record<string, string>, name = 'cloud'): Promise<Json> {
+    return this.#hub.apply({
+      apiVersion: 'v1',
+      kind: 'Secret',
+      metadata: { namespace: this.namespace, name },
+      stringData,
+    });
+  }
+
+  /** Starts the next listing now, by a change to the Secret that leaves the keys alone. */
+  hurry(): Promise<Json> {
+    const annotations = { touched: String(++this.#touches) };
+    return this.#hub.patch('Secret', `${this.namespace}/cloud`, { metadata: { annotations } });
+  }
+
+  /** Waits until Ready has this reason, and a message with this text, for the current generation. Gives the status. */
+  until(reason: string, text = ''): Promise<Json> {
+    return eventually(async () => {
+      const object = await this.get();
+      const ready = conditionOf(object, 'Ready');
+      const isCurrent = object.status?.observedGeneration === object.metadata.generation;
+      if (isCurrent && ready.reason === reason && ready.message.includes(text)) return object.status;
+      throw new Error(`${this.#key} is not ${reason} "${text}": ${JSON.stringify(object.status)}`);
+    });
+  }
+
+  /** The ExternalClusters that have its label and are not being deleted, by their names in the cloud. */
+  async children(): Promise<Record<string, Json>> {
+    const selection = { namespace: this.namespace, labelSelector: `mooring.dev/discovery=${this.name}` };
+    const live = (await this.#hub.list('ExternalCluster', selection)).filter((one) => !one.metadata.deletionTimestamp);
+    return Object.fromEntries(live.map((child) => [(child.spec.gke ?? child.spec.eks ?? child.spec.aks).name, child]));
+  }
+
+  async names(): Promise<string[]> {
+    return Object.keys(await this.children()).toSorted();
+  }
+
+  /** The messages of its Events with this reason. */
+  async events(reason: string): Promise<string[]> {
+    const fieldSelector = `involvedObject.name=${this.name},reason=${reason}`;
+    return (await this.#hub.list('Event', { namespace: this.namespace, fieldSelector })).map(({ message }) => message);
+  }
+
+  /** What the operator has tried to write for the namespace's discoveries: not the children's status or finalizer. */
+  async writes(verb?: string): Promise<string[]> {
+    const writes = await this.#hub.writes({ user: operatorUser, namespace: this.namespace, ...(verb && { verb }) });
+    return writes
+      .filter(
+        (write) =>
+          write.resource === 'clusterdiscoveries' ||
+          (write.resource === 'externalclusters' && write.verb !== 'patch' && !write.subresource),
+      )
+      .map((write) => `${write.verb} ${write.resource}`);
+  }
+
+  /** Deletes it, and waits until it is gone. */
+  async delete(): Promise<void> {
+    await this.#hub.delete('ClusterDiscovery', this.#key);
+    await eventually(async () => (await this.get()) === undefined);
+  }
+}
+
+/** Searches an emulated cluster's account every 5 s. The children are paused, so every call to the cloud is the discovery's. */
+export async function discover(sandbox: Sandbox, cluster: Cluster, options: DiscoverOptions = {}): Promise<Discovery> {
+  const { namespace = await sandbox.namespace(), name = 'prod', labels, spec } = options;
+  const discovery = new Discovery(sandbox, namespace, name);
+  const usual = { credentials: { secretRef: { name: 'cloud' } }, interval: '5s', template: { spec: { paused: true } } };
+  await discovery.setKeys(cluster.secretData);
+  await sandbox.hub.apply({
+    apiVersion: 'mooring.dev/v1alpha1',
+    kind: 'ClusterDiscovery',
+    metadata: { namespace, name, labels },
+    spec: { ...cluster.discoverySpec, ...usual, ...spec },
+  });
+  return discovery;
+}
