@@ -50,7 +50,7 @@ function keyFile(source: SecretSource): SecretValue {
 function whyNotJson(text: string): string {
   if (parseJson(jsonObject, fromBase64(text))) return ENCODED_TWICE;
   if (parseJson(z.string(), text)) return 'it is JSON-encoded twice: give the file as it is, without quotes around it';
-  return `it is not a JSON object in UTF-8: ${NEW_KEY}`;
+  return `it is not a JSON object in UTF-8, with no comment or other text: ${NEW_KEY}`;
 }
 
 function isRsaKey(pem: unknown): pem is string {

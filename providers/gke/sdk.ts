@@ -63,7 +63,7 @@ export function createClient(): ClusterManagerClient {
   return new ClusterManagerClient({ authClient, fallback: true, universeDomain: authClient.universeDomain });
 }
 
-/** The SDK's own timeout is set past our deadline, so that a hang always reads the same. */
+/** The deadline is in the signal. The SDK's own timer would keep each request in memory until it fires. */
 export function callOptions(token: string, signal: AbortSignal): CallOptions {
-  return { retry: null, timeout: 60_000, signal, otherArgs: { headers: { authorization: `Bearer ${token}` } } };
+  return { retry: null, timeout: Infinity, signal, otherArgs: { headers: { authorization: `Bearer ${token}` } } };
 }

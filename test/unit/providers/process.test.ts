@@ -1,5 +1,6 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { queryObjects } from 'node:v8';
 import { expect, test } from 'vitest';
 import { Login } from '../../../providers/cloud/login.ts';
@@ -23,7 +24,11 @@ test.for([
   const cluster = via ? clouds.gke.addCluster({ backend, via }) : clouds.addCluster(cloud, { backend });
   // A proxy without a scheme, as curl and kubectl take it.
   const env = { HTTPS_PROXY: new URL(clouds.proxyUrl).host, NODE_EXTRA_CA_CERTS: caFile };
-  const args = ['--import', repoPath('test/sandbox/guard.mjs'), join(import.meta.dirname, 'lone-process.ts')];
+  const args = [
+    '--import',
+    repoPath('test/sandbox/guard.mjs'),
+    fileURLToPath(new URL('./lone-process.ts', import.meta.url)),
+  ];
   const block = providerBlocks.shape[cloud].parse(Object.values(cluster.spec)[0]);
   const input = JSON.stringify({ cloud, block, data: cluster.secretData });
   const { stdout, stderr } = await run(process.execPath, args, { env, input });
