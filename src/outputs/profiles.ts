@@ -15,7 +15,7 @@ import type { OutputPlan } from './plan.ts';
 
 const clusterProfile = z.object({
   metadata: objectMeta,
-  spec: z.unknown(),
+  spec: z.unknown().optional(),
   status: z.looseObject({ conditions: conditions.optional() }).optional(),
 });
 export type ClusterProfile = z.infer<typeof clusterProfile>;

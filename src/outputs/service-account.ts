@@ -15,7 +15,11 @@ const ACCOUNT_LABEL = `${GROUP}/account`;
 const RBAC_GROUP = 'rbac.authorization.k8s.io';
 const RBAC = `${RBAC_GROUP}/v1`;
 
-const binding = z.object({ metadata: objectMeta, roleRef: z.object({ name: z.string() }), subjects: z.unknown() });
+const binding = z.object({
+  metadata: objectMeta,
+  roleRef: z.object({ name: z.string() }),
+  subjects: z.unknown().optional(),
+});
 type Binding = z.infer<typeof binding>;
 
 const clusterRoles = bareResource(RBAC, 'ClusterRole', 'clusterroles');

@@ -2,6 +2,7 @@ import type { ExternalCluster } from '../../api/external-cluster.ts';
 import { ANNOTATION } from '../../api/names.ts';
 import type { Output } from '../../api/output.ts';
 import type { Secret } from '../../kube/core.ts';
+import { TransportError } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { type Content, contentOf, hasExpired, type HeldCredential, renderContent } from '../../outputs/content.ts';
 import { OutputError } from '../../outputs/errors.ts';
@@ -35,6 +36,10 @@ export interface Pass {
 }
 
 const WAITING = { reason: 'Pending', message: 'waiting for an address and a credential that works' } as const;
+const SLOW = {
+  reason: 'WriteFailed',
+  message: 'the hub does not answer the write in time: check its admission webhooks',
+} as const;
 
 /** Writes each output that differs from what it should be. One that fails does not hold up the others. */
 export async function writeOutputs(pass: Pass): Promise<OutputState[]> {
@@ -59,6 +64,7 @@ export function permittedPlan(
 
 async function writeOutput(pass: Pass, output: Output, taken: Map<string, string>): Promise<OutputState> {
   const state: OutputState = { name: output.name, exists: false };
+  let isUsable = true;
   try {
     const plan = permittedPlan(pass, output);
     const rival = taken.get(keyOf(plan));
@@ -71,12 +77,15 @@ async function writeOutput(pass: Pass, output: Output, taken: Map<string, string
     const existing = await pass.context.outputSecrets.find(plan);
     if (existing) assertOurs(existing, plan);
     state.exists = existing !== undefined;
+    isUsable = state.exists && !hasExpired(receiptOf(existing)?.credential, pass.now);
     const { content, problem } = chooseContent(pass, plan, existing);
     if (content) await writeSecret(pass, plan, existing, content);
     state.exists = content !== undefined;
     if (content?.format === 'ClusterProfile') await writeProfile(pass, plan);
     return { ...state, problem };
   } catch (error) {
+    // A slow write is only tried again, until the consumer is left with nothing.
+    if (!isUsable && error instanceof TransportError && error.reason === 'Timeout') return { ...state, problem: SLOW };
     return { ...state, problem: explain(error, namespaceOf(output, pass.cluster)) };
   }
 }
