@@ -1,0 +1,12 @@
+# A cluster in Argo CD, which signs in to AWS by itself. The operator needs --allow-output fleet:argocd.
+apiVersion: mooring.dev/v1alpha1
+kind: ExternalCluster
+metadata: { name: billing, namespace: fleet }
+spec:
+  eks: { region: eu-central-1, name: billing }
+  credentials: { secretRef: { name: aws } }
+  outputs:
+    - name: argocd
+      format: ArgoCD
+      namespace: argocd
+      exec: { roleArn: 'arn:aws:iam::111122223333:role/argocd' }

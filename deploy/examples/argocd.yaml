@@ -1,0 +1,13 @@
+# A cluster in Argo CD, with a token of its own. The operator needs --allow-output fleet:argocd.
+apiVersion: mooring.dev/v1alpha1
+kind: ExternalCluster
+metadata: { name: shop, namespace: fleet }
+spec:
+  eks: { region: eu-central-1, name: shop }
+  credentials: { secretRef: { name: aws } }
+  outputs:
+    - name: argocd
+      format: ArgoCD
+      namespace: argocd
+      serviceAccount: { clusterRole: cluster-admin }
+      deletionPolicy: Orphan

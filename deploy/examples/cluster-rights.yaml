@@ -1,0 +1,37 @@
+# Apply this in a registered cluster, not in the hub. It is what `serviceAccount` outputs need of Mooring's identity
+# there. Put that identity (status.identity), or a group that it is in, in place of the group `mooring`.
+apiVersion: v1
+kind: Namespace
+metadata: { name: mooring-system }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: mooring-accounts, namespace: mooring-system }
+rules:
+  - { apiGroups: [''], resources: [serviceaccounts], verbs: [get, create, patch, delete] }
+  - { apiGroups: [''], resources: [serviceaccounts/token], verbs: [create] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: { name: mooring-accounts, namespace: mooring-system }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: mooring-accounts }
+subjects: [{ apiGroup: rbac.authorization.k8s.io, kind: Group, name: mooring }]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: { name: mooring-bindings }
+rules:
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings, rolebindings]
+    verbs: [list, create, patch, delete]
+  # The roles that outputs may ask for.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [view, edit]
+    verbs: [get, bind]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: { name: mooring-bindings }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mooring-bindings }
+subjects: [{ apiGroup: rbac.authorization.k8s.io, kind: Group, name: mooring }]

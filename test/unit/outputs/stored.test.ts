@@ -1,0 +1,88 @@
+// The fixture is what the first release stored in a hub. Never edit it: add another beside it when the form changes.
+import { readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { z } from 'zod';
+import { type ExternalCluster, externalClusters } from '../../../src/api/external-cluster.ts';
+import { format, type Output } from '../../../src/api/output.ts';
+import { accountsOf } from '../../../src/controllers/external-cluster/leftovers.ts';
+import { recordFromStatus } from '../../../src/controllers/external-cluster/record.ts';
+import { KubeClient } from '../../../src/kube/client.ts';
+import { type Secret, secrets } from '../../../src/kube/core.ts';
+import { Store } from '../../../src/kube/store.ts';
+import { Transport } from '../../../src/kube/transport.ts';
+import { accountSource, adoptCredential, providerSource, renderContent } from '../../../src/outputs/content.ts';
+import { receiptOf } from '../../../src/outputs/marks.ts';
+import { planOutput } from '../../../src/outputs/plan.ts';
+import { OutputSecrets } from '../../../src/outputs/secrets.ts';
+import { accountOf } from '../../../src/outputs/service-account.ts';
+import { systemClock } from '../../../src/runtime/clock.ts';
+
+const stored = z
+  .object({ clusters: z.tuple([externalClusters.schema, externalClusters.schema]), secrets: z.array(secrets.schema) })
+  .parse(JSON.parse(readFileSync(new URL('fixtures/stored-v1alpha1.json', import.meta.url), 'utf8')));
+const [shop] = stored.clusters;
+
+function sourceOf(cluster: ExternalCluster, { name, serviceAccount }: Pick<Output, 'name' | 'serviceAccount'>): string {
+  return serviceAccount
+    ? accountSource(cluster, name, accountOf('mooring', cluster, name), serviceAccount.ttl)
+    : providerSource(cluster, cluster.spec.gke ?? cluster.spec.kubeconfig ?? {});
+}
+
+function secretOf(output: string): Secret {
+  const secret = stored.secrets.find((each) => receiptOf(each)?.output === output);
+  if (!secret) throw new Error(`no output ${output}`);
+  return secret;
+}
+
+function withReceipt(secret: Secret, change: object): Secret {
+  const annotations = { 'mooring.dev/receipt': JSON.stringify({ ...receiptOf(secret), ...change }) };
+  return { ...secret, metadata: { ...secret.metadata, annotations } };
+}
+
+test('the fixture has every format', () => {
+  expect(new Set(stored.secrets.map((secret) => receiptOf(secret)?.format))).toEqual(new Set(format.options));
+});
+
+test.for(stored.clusters.flatMap((cluster) => cluster.spec.outputs.map((output) => ({ cluster, output }))))(
+  'output $output.name of $cluster.metadata.name is adopted without a rewrite',
+  async ({ cluster, output }) => {
+    const hub = new KubeClient(new Transport({ clock: systemClock, userAgent: 'test' }), {
+      current: () => Promise.reject(new Error('the hub was called')),
+    });
+    const store = new Store<Secret>();
+    store.replace(stored.secrets, undefined);
+    const outputs = new OutputSecrets(hub, store, () => false);
+    const { facts } = recordFromStatus(cluster);
+    const plan = planOutput(output, cluster, facts);
+    const existing = await outputs.find(plan);
+    expect(outputs.of(`fleet/${cluster.metadata.name}`)).toContain(existing);
+
+    const held = adoptCredential(cluster, existing ? [existing] : [], sourceOf(cluster, output));
+    expect(held === undefined).toBe(output.exec !== undefined);
+    const endpoint = held?.endpoint ?? facts.endpoint ?? { server: '' };
+    await outputs.write(plan, existing, renderContent(plan, endpoint, held), []);
+    const moved = renderContent(plan, { ...endpoint, server: 'https://moved.example.com' }, held);
+    await expect(outputs.write(plan, existing, moved, [])).rejects.toThrow('the hub was called');
+  },
+);
+
+test('a credential is not adopted once its data, its receipt or its object differs', () => {
+  const secret = secretOf('mounted');
+  const source = sourceOf(shop, { name: 'mounted' });
+  expect(adoptCredential(shop, [secret], source)).toBeDefined();
+  const edited = [
+    { ...secret, data: { ...secret.data, token: 'eA==' } },
+    withReceipt(secret, { format: 'ArgoCD' }),
+    withReceipt(secret, { credential: { ...receiptOf(secret)?.credential, renewAt: 4e12 } }),
+  ];
+  expect(adoptCredential(shop, edited, source)).toBeUndefined();
+  expect(adoptCredential({ metadata: { ...shop.metadata, uid: 'new' } }, [secret], source)).toBeUndefined();
+});
+
+test('an account is revoked if any Secret that holds its token is to be deleted', () => {
+  const orphan = secretOf('own');
+  const other = withReceipt(orphan, { output: 'removed', deletionPolicy: 'Delete' });
+  expect([...accountsOf(shop, [orphan], [])]).toEqual([['own', 'Orphan']]);
+  expect([...accountsOf(shop, [other, orphan], [])]).toEqual([['own', 'Delete']]);
+  expect([...accountsOf(shop, [], ['own'])]).toEqual([['own', 'Delete']]);
+});
