@@ -43,10 +43,10 @@ metadata:
 rules:
   - apiGroups: [mooring.dev]
     resources: [externalclusters]
-    verbs: [get, list, watch, patch, create, update, delete]
+    verbs: [list, watch, patch, create, update, delete]
   - apiGroups: [mooring.dev]
     resources: [clusterdiscoveries]
-    verbs: [get, list, watch, patch]
+    verbs: [list, watch, patch]
   - apiGroups: [mooring.dev]
     resources: [externalclusters/status, clusterdiscoveries/status]
     verbs: [update]

@@ -3,7 +3,6 @@ import { cp, readFile, writeFile } from 'node:fs/promises';
 import { delimiter, dirname, join } from 'node:path';
 import { afterAll, describe, expect, test, type TestContext } from 'vitest';
 import { parse } from 'yaml';
-import { findCondition } from '../../src/api/status.ts';
 import { VERSION } from '../../src/runtime/version.ts';
 import { StandIn } from '../sandbox/clouds/stand-in.ts';
 import { eventually, type Json, startSandbox } from '../sandbox/index.ts';
@@ -11,8 +10,8 @@ import { repoPath } from '../sandbox/paths.ts';
 import { run, tempDir } from '../sandbox/process.ts';
 import { tool } from '../sandbox/tools.ts';
 import { CHART, example, render } from '../support/chart.ts';
-import { whenReady } from '../support/own-cluster.ts';
-import { register } from '../support/register.ts';
+import { PROFILE_CRD } from '../support/outputs.ts';
+import { register, type RegisterOptions, Registration } from '../support/registration.ts';
 import { CLUSTERS } from '../support/specs.ts';
 
 const sandbox = await startSandbox({
@@ -25,19 +24,6 @@ const { hub, clouds } = sandbox;
 const backend = await StandIn.start({ clouds });
 afterAll(() => sandbox.stop());
 afterAll(() => backend.stop());
-
-const PROFILE_CRD = `
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: clusterprofiles.multicluster.x-k8s.io}
-spec:
-  group: multicluster.x-k8s.io
-  names: {kind: ClusterProfile, plural: clusterprofiles}
-  scope: Namespaced
-  versions:
-    - {name: v1alpha1, served: true, storage: true, subresources: {status: {}},
-       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`;
 
 const clone = tempDir();
 const copyDeploy = () => cp(repoPath('deploy'), join(clone, 'deploy'), { recursive: true });
@@ -78,14 +64,7 @@ const object = (kind: string, namespace: string, name: string, spec: object) => 
   spec,
 });
 
-const registerShop = (namespace: string, spec?: object) =>
-  register(sandbox, clouds.addCluster('eks', { backend }), namespace, spec);
-
-const expectNotReady = (key: string, cause: object) =>
-  eventually(async () => {
-    const { status } = await hub.get('ExternalCluster', key);
-    expect(findCondition(status, 'Ready')).toMatchObject({ status: 'False', ...cause });
-  });
+const registerShop = (options?: RegisterOptions) => register(sandbox, clouds.addCluster('eks', { backend }), options);
 
 describe('a Helm release', () => {
   test('installs, and its upgrade brings the new CRDs', async () => {
@@ -251,7 +230,8 @@ describe('a release for watched namespaces', () => {
 
     await discover({ tier: 'test' });
     await expectOutputs(['test']);
-    await whenReady(hub, `${fleet}/${(await hub.list('ExternalCluster', { namespace: fleet }))[0].metadata.name}`);
+    const [child] = await hub.list('ExternalCluster', { namespace: fleet });
+    await new Registration(hub, fleet, child.metadata.name).ready();
     await discover({ tier: 'prod' });
     await expectOutputs(['prod']);
     await hub.delete('ClusterDiscovery', `${fleet}/all`);
@@ -260,8 +240,9 @@ describe('a release for watched namespaces', () => {
 
     // Only a Secret that is not ours is ever fetched by name: an input, or one that is in an output's way.
     await hub.apply({ apiVersion: 'v1', kind: 'Secret', metadata: { namespace: target, name: 'taken' } });
-    await registerShop(fleet, { outputs: [{ name: 'blocked', namespace: target, secretName: 'taken' }] });
-    await expectNotReady(`${fleet}/shop`, { reason: 'SecretConflict' });
+    const outputs = [{ name: 'blocked', namespace: target, secretName: 'taken' }];
+    const shop = await registerShop({ namespace: fleet, spec: { outputs } });
+    await shop.notReady('SecretConflict');
     expect(await pod.stop()).toBe(0);
 
     const user = `system:serviceaccount:${home}:mooring`;
@@ -289,7 +270,8 @@ describe('a release for watched namespaces', () => {
     const allowLease = await withhold(`${home}/mooring-lease`, 'create', 'leases');
     const allowList = await withhold(`${fleet}/mooring`, 'list', 'externalclusters');
     const allowCreate = await withhold(`${target}/mooring-outputs`, 'create', 'secrets');
-    await registerShop(fleet, { outputs: [{ name: 'argocd', format: 'ArgoCD', namespace: target }] });
+    const outputs = [{ name: 'argocd', format: 'ArgoCD', namespace: target }];
+    const shop = await registerShop({ namespace: fleet, spec: { outputs } });
     const pod = await startPod(context, home, { wait: false });
     const naming = (verb: string, resource: string, namespace: string) =>
       expect.stringMatching(new RegExp(`\\b${verb}\\b.*${resource}.*${namespace}`));
@@ -299,24 +281,22 @@ describe('a release for watched namespaces', () => {
     await allowLease();
     await logged(naming('list', 'externalclusters', fleet));
     await allowList();
-    await expectNotReady(`${fleet}/shop`, { reason: 'NotPermitted', message: naming('create', 'secrets', target) });
+    expect((await shop.until('Ready', 'False', 'NotPermitted')).message).toEqual(naming('create', 'secrets', target));
     await allowCreate();
-    await whenReady(hub, `${fleet}/shop`);
+    await shop.ready();
     await pod.stop();
   });
 });
 
 describe('uninstalling', () => {
-  let namespace: string;
-  const uidOf = async (kind: string, name: string) => (await hub.get(kind, `${namespace}/${name}`))?.metadata.uid;
+  let shop: Registration;
 
   test('leaves the CRDs, the objects and their outputs, for a new install to take up', async (context) => {
-    namespace = await sandbox.namespace();
-    await registerShop(namespace);
+    shop = await registerShop();
     const pod = await startPod(context, 'mooring-system');
-    await whenReady(hub, `${namespace}/shop`);
+    await shop.ready();
     expect(await pod.stop()).toBe(0);
-    const uids = () => Promise.all([uidOf('ExternalCluster', 'shop'), uidOf('Secret', 'shop-kubeconfig')]);
+    const uids = async () => [await shop.get(), await shop.secret()].map(({ metadata }) => metadata.uid);
     const before = await uids();
 
     expect((await hub.helm(['uninstall', 'mooring', '--namespace=mooring-system'])).code).toBe(0);
@@ -331,10 +311,10 @@ describe('uninstalling', () => {
   });
 
   test("in the page's order removes everything but the outputs", async () => {
-    const before = await hub.get('Secret', `${namespace}/shop-kubeconfig`);
+    const before = await shop.secret();
     await follow('Uninstall');
     expect(await hub.get('CustomResourceDefinition', 'externalclusters.mooring.dev')).toBeUndefined();
-    const after = await hub.get('Secret', `${namespace}/shop-kubeconfig`);
+    const after = await shop.secret();
     expect(after.data).toEqual(before.data);
     // With no owner, the garbage collector will not come for it later either.
     expect(before.metadata.ownerReferences).toHaveLength(1);
@@ -346,12 +326,11 @@ test('`kubectl apply -k` installs an operator that works, and that can go withou
   await follow('Install with kubectl');
   const { containers } = (await hub.get('Deployment', 'mooring-system/mooring')).spec.template.spec;
   expect(containers[0].image).toBe(`registry.example.com/mooring:${VERSION}`);
-  const namespace = await sandbox.namespace();
-  await eventually(() => registerShop(namespace));
+  const shop = await eventually(() => registerShop());
   const pod = await startPod(context, 'mooring-system');
-  await whenReady(hub, `${namespace}/shop`);
+  await shop.ready();
   await pod.stop();
 
   expect((await hub.kubectl(['delete', '-f', repoPath('deploy/manifests/mooring.yaml')])).code).toBe(0);
-  expect((await hub.get('ExternalCluster', `${namespace}/shop`)).metadata.deletionTimestamp).toBeUndefined();
+  expect((await shop.get()).metadata.deletionTimestamp).toBeUndefined();
 });

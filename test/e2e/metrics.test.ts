@@ -5,7 +5,7 @@ import { VERSION } from '../../src/runtime/version.ts';
 import { StandIn } from '../sandbox/clouds/stand-in.ts';
 import { eventually, type Json, startSandbox } from '../sandbox/index.ts';
 import { CHART, dashboardQueries, spans, table } from '../support/chart.ts';
-import { registerReady } from '../support/register.ts';
+import { register } from '../support/registration.ts';
 
 const READY = 'mooring_cluster_ready';
 const EXPIRY = 'mooring_cluster_output_expiry_timestamp_seconds';
@@ -17,7 +17,7 @@ const operator = await sandbox.startOperator({ args: ['--leader-elect'] });
 afterAll(() => sandbox.stop());
 afterAll(() => backend.stop());
 
-await registerReady(sandbox, clouds.addCluster('gke', { backend }));
+await (await register(sandbox, clouds.addCluster('gke', { backend }))).ready();
 
 /** The series that name a namespace, by metric. */
 async function seriesOf(namespace: string) {
@@ -29,28 +29,30 @@ async function seriesOf(namespace: string) {
 
 test.concurrent('a cluster has two gauges, which follow it and go when it goes', async () => {
   const cluster = clouds.addCluster('eks', { backend });
-  const { namespace, key } = await registerReady(sandbox, cluster, { health: { interval: '1s' } });
-  const { annotations } = (await hub.get('Secret', `${key}-kubeconfig`)).metadata;
+  const shop = await register(sandbox, cluster);
+  await shop.ready();
+  const { annotations } = (await shop.secret()).metadata;
   const expiry = [EXPIRY, expect.closeTo(Date.parse(annotations['mooring.dev/expires-at']) / 1000, -0.5)];
   const expectSeries = (...series: unknown[]) =>
-    eventually(async () => expect(await seriesOf(namespace)).toEqual(series));
+    eventually(async () => expect(await seriesOf(shop.namespace)).toEqual(series));
 
   await expectSeries([READY, 1], expiry);
   expect((await operator.metrics()).value('mooring_clusters', { provider: 'EKS', phase: 'Running' })).toBe(1);
   cluster.dismiss();
   await expectSeries([READY, 0], [EXPIRY, expect.any(Number)]);
-  await hub.patch('ExternalCluster', key, { spec: { paused: true } });
+  await shop.edit({ paused: true });
   await expectSeries([EXPIRY, expect.any(Number)]);
-  await hub.delete('ExternalCluster', key);
+  await shop.delete();
   await expectSeries();
   await eventually(async () => !(await operator.metrics()).value('mooring_clusters', { provider: 'EKS' }));
 });
 
 test.concurrent("cloud calls are counted under the results that the alert's filter names", async () => {
   const cluster = clouds.addCluster('aks', { backend });
-  const { key } = await registerReady(sandbox, cluster);
+  const shop = await register(sandbox, cluster);
+  await shop.ready();
   cluster.remove();
-  await hub.patch('ExternalCluster', key, { spec: { interval: '5s' } });
+  await shop.edit({ interval: '5s' });
   const spared = /result!~"(.*?)"/.exec(await readFile(`${CHART}/files/alerts.yaml`, 'utf8'))![1]!.split('|');
   await eventually(async () => {
     const { samples } = await operator.metrics();

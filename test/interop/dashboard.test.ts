@@ -8,7 +8,7 @@ import { reservePort } from '../sandbox/ports.ts';
 import { Child } from '../sandbox/process.ts';
 import { CHART, dashboardQueries } from '../support/chart.ts';
 import { prometheusTool } from '../support/prometheus.ts';
-import { registerReady } from '../support/register.ts';
+import { register } from '../support/registration.ts';
 
 const sandbox = await startSandbox();
 const backend = await StandIn.start({ clouds: sandbox.clouds });
@@ -37,7 +37,8 @@ const ask = async (path: string) => JSON.parse(await fetchText(`http://${address
 
 // A cluster that is not Ready fills the panels that are empty while all is well.
 const refusing = sandbox.clouds.addCluster('eks', { backend });
-const { namespace } = await registerReady(sandbox, refusing, { health: { interval: '1s' } });
+const shop = await register(sandbox, refusing);
+await shop.ready();
 refusing.dismiss();
 
 test.for(await dashboardQueries())('Prometheus has data for the panel $title', ({ expr, legendFormat = '' }) =>
@@ -54,7 +55,7 @@ test('the rules see that cluster, and nothing else wrong', () =>
     async () => {
       const { alerts } = await ask('alerts');
       expect(alerts.map(({ labels }: Json) => labels)).toMatchObject([
-        { alertname: 'MooringClusterNotReady', cluster_namespace: namespace },
+        { alertname: 'MooringClusterNotReady', cluster_namespace: shop.namespace },
       ]);
     },
     { timeout: 90_000 },

@@ -9,7 +9,7 @@ import { StandIn } from '../sandbox/clouds/stand-in.ts';
 import type { Sandbox } from '../sandbox/index.ts';
 import { repoPath } from '../sandbox/paths.ts';
 import { run, tempDir } from '../sandbox/process.ts';
-import { registerReady } from './register.ts';
+import { register } from './registration.ts';
 
 const CACHE = join(tmpdir(), `mooring-packages-${userInfo().uid}`);
 const UNUSED_MS = 30 * 60_000;
@@ -87,7 +87,10 @@ export async function expectToOperate(sandbox: Sandbox, main: string): Promise<v
   const operator = await sandbox.startOperator({ main, cwd: tempDir() });
   const backend = await StandIn.start({ clouds });
   try {
-    await Promise.all(cloudNames.map((cloud) => registerReady(sandbox, clouds.addCluster(cloud, { backend }))));
+    const shops = await Promise.all(
+      cloudNames.map((cloud) => register(sandbox, clouds.addCluster(cloud, { backend }))),
+    );
+    await Promise.all(shops.map((shop) => shop.ready()));
     expect(await operator.stop()).toBe(0);
   } finally {
     await operator.kill();
