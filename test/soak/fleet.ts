@@ -12,6 +12,7 @@ export const ARGOCD = 'argocd';
 
 const FORMATS = ['Kubeconfig', 'ArgoCD', 'Mounted', 'ClusterAPI'];
 const API_VERSION = 'mooring.dev/v1alpha1';
+/** For about half of the fleet. The rest keeps the defaults, where a needless wait shows most. */
 const PACE = { interval: '10s', health: { interval: '5s' } };
 
 export interface Output {
@@ -46,6 +47,7 @@ interface Blueprint {
   /** It has a further output, for which a foreign Secret has taken the name. */
   hasConflict?: boolean;
   isDiscovered?: boolean;
+  isPaced?: boolean;
 }
 
 /** For a request to the hub, which may be restarting. */
@@ -102,7 +104,7 @@ export class Fleet {
 
     const twoFormats = () => dice.shuffle(FORMATS).slice(0, 2);
     const residents = [...this.identities, undefined].flatMap((identity, index): Blueprint[] => [
-      { label: `resident-${index}-a`, identity, formats: FORMATS.slice(0, 2) },
+      { label: `resident-${index}-a`, identity, formats: FORMATS.slice(0, 2), isPaced: true },
       { label: `resident-${index}-b`, identity, formats: FORMATS.slice(2) },
       ...(index % 3 === 0
         ? [{ label: `resident-${index}-c`, identity, formats: twoFormats(), hasAccounts: true }]
@@ -122,7 +124,14 @@ export class Fleet {
     if (!hasAccounts && dice.between(0, 2) === 0) return this.#discovery(`found-${++this.#serial}`);
     const identity = this.identities[dice.between(0, this.identities.length)];
     const formats = dice.shuffle(FORMATS).slice(0, dice.between(1, 3));
-    return { label, identity, formats, hasAccounts, hasConflict: dice.between(0, 2) === 0 };
+    return {
+      label,
+      identity,
+      formats,
+      hasAccounts,
+      hasConflict: dice.between(0, 2) === 0,
+      isPaced: dice.between(0, 1) === 0,
+    };
   }
 
   /** Deletes the object or, where a discovery made that, the cluster. */
@@ -219,7 +228,11 @@ export class Fleet {
       const source: Json = cluster
         ? { ...cluster.spec, credentials: credentialsOf(cluster.identity) }
         : { kubeconfig: { secretRef: { name: `${label}-input` } } };
-      const spec = { ...source, ...PACE, outputs: [...entries, ...(hasConflict ? [{ name: 'taken' }] : [])] };
+      const spec = {
+        ...source,
+        ...(blueprint.isPaced && PACE),
+        outputs: [...entries, ...(hasConflict ? [{ name: 'taken' }] : [])],
+      };
       const metadata = { namespace: NAMESPACE, name: label };
       await insist(() => hub.apply({ apiVersion: API_VERSION, kind: 'ExternalCluster', metadata, spec }));
     }

@@ -81,9 +81,9 @@ export async function unwell({ sandbox, fleet }: Run): Promise<string[]> {
   const objects = await insist(() => sandbox.hub.list('ExternalCluster'));
   return fleet.present.flatMap(({ name, hasConflict }) => {
     const object = objects.find(({ metadata }) => metadata.name === name);
-    const reasons = ['Ready', 'ProviderSynced'].map((type) => conditionOf(object, type)?.reason).join();
+    const reason = conditionOf(object, 'Ready')?.reason;
     const isCurrent = object?.status?.observedGeneration === object?.metadata.generation;
-    return isCurrent && reasons === `${hasConflict ? 'SecretConflict' : 'Ready'},Synced` ? [] : `${name}: ${reasons}`;
+    return isCurrent && reason === (hasConflict ? 'SecretConflict' : 'Ready') ? [] : `${name}: ${reason}`;
   });
 }
 

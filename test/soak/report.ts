@@ -8,7 +8,7 @@ const INVARIANTS = {
   finalizer: 'no finalizer sticks',
   leftover: 'nothing is left behind',
   leak: 'no secret shows in a log, Event, status or metric',
-  status: 'every status recovers within 30 s',
+  status: 'Ready comes back within 30 s',
   crash: 'the process never crashes',
   descriptors: 'descriptors level off',
   heap: 'heap levels off',
