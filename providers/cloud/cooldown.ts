@@ -1,6 +1,7 @@
 import { ProviderError } from '../../src/api/provider.ts';
 import { backoffDelay } from '../../src/runtime/backoff.ts';
 import type { Clock } from '../../src/runtime/clock.ts';
+import { isPassing } from './calls.ts';
 
 const BACKOFF = { firstMs: 500, maxMs: 15_000 };
 
@@ -8,14 +9,16 @@ const BACKOFF = { firstMs: 500, maxMs: 15_000 };
 export class Cooldown {
   readonly #clock: Clock;
   readonly #counts: (error: ProviderError) => boolean;
+  readonly #longestOutageWaitMs: number;
   #failures = 0;
   #failure: ProviderError | undefined;
   #until = 0;
 
   /** `counts` picks the failures that would meet every caller alike. */
-  constructor(clock: Clock, counts: (error: ProviderError) => boolean) {
+  constructor(clock: Clock, counts: (error: ProviderError) => boolean, longestOutageWaitMs = BACKOFF.maxMs) {
     this.#clock = clock;
     this.#counts = counts;
+    this.#longestOutageWaitMs = longestOutageWaitMs;
   }
 
   async run<T>(work: () => Promise<T>): Promise<T> {
@@ -26,8 +29,9 @@ export class Cooldown {
       return result;
     } catch (error) {
       if (!(error instanceof ProviderError && this.#counts(error))) throw error;
+      const policy = isPassing(error) ? { ...BACKOFF, maxMs: this.#longestOutageWaitMs } : BACKOFF;
       // Calls that were under way together count as one failure.
-      const backoffMs = this.#leftMs > 0 ? this.#leftMs : backoffDelay(BACKOFF, ++this.#failures);
+      const backoffMs = this.#leftMs > 0 ? this.#leftMs : backoffDelay(policy, ++this.#failures);
       this.#until = this.#clock.monotonic() + Math.max(backoffMs, error.retryAfterMs);
       this.#failure = error;
       throw this.#withWait(error);

@@ -15,6 +15,8 @@ export interface Token extends Life {
 
 /** Up to this share of its life, what is held serves in place of a renewal that the issuer cannot give just now. */
 const SERVES_UNTIL = 0.9;
+/** Outputs run out meanwhile, and it is one request for all of an identity's clusters. */
+const LONGEST_OUTAGE_WAIT_MS = 3000;
 
 /**
  * What one identity got by signing in, shared by all its clusters. At most one sign-in is under way, and it waits for
@@ -32,6 +34,7 @@ export class Login<Held extends Life> {
     this.#cooldown = new Cooldown(
       clock,
       (error) => isPassing(error) || hasReason(error, 'AuthenticationFailed', 'AuthorizationFailed'),
+      LONGEST_OUTAGE_WAIT_MS,
     );
   }
 

@@ -80,13 +80,22 @@ export class Renewal {
       if (!(error instanceof ProviderError)) throw error;
       tracked.update({ renewFailure: { reason: error.reason, message: error.message } });
       // Where nothing is due, the next poll has us try again.
-      if (tracked.record.pollFailure && tracked.record.issued && !this.#isDue()) return this.#untilDue();
-      return Math.max(backoffDelay(RETRY, ++this.#failures), error.retryAfterMs);
+      const { pollFailure, issued } = tracked.record;
+      if (pollFailure && issued && !this.#unwanted && !this.#isDue()) return this.#untilDue();
+      return Math.max(this.#backOff(), error.retryAfterMs);
     }
     // An issuer with a cache of its own, such as a metadata server, may have nothing fresher yet.
-    if (this.#isDue()) return backoffDelay(RETRY, ++this.#failures);
+    if (this.#isDue()) return this.#backOff();
     this.#failures = 0;
     return this.#untilDue();
+  }
+
+  /** Tries come closer together as the outputs' credential runs out, so that no wait outlasts it. */
+  #backOff(): number {
+    const { context, record } = this.#tracked;
+    const leftMs = (record.published?.expiresAt ?? 0) - context.clock.now();
+    const delay = backoffDelay(RETRY, ++this.#failures);
+    return leftMs > 0 ? Math.min(delay, Math.max(leftMs / 4, RETRY.firstMs)) : delay;
   }
 
   #isDue(): boolean {
