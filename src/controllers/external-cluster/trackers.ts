@@ -2,9 +2,9 @@ import type { ExternalCluster } from '../../api/external-cluster.ts';
 import type { Inputs } from '../../api/provider.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { keyOf } from '../../kube/resource.ts';
-import { withDeadline } from '../../runtime/deadline.ts';
 import { Limiter } from '../../runtime/limiter.ts';
 import type { Priority } from '../../runtime/queue.ts';
+import { untilDoneOrWaiting } from '../../runtime/turn.ts';
 import type { Context } from '../context.ts';
 import type { Objects } from '../objects.ts';
 import { parentOf, readRemoteSecret } from './remote-secrets.ts';
@@ -44,10 +44,8 @@ export class Trackers {
     this.drop(key);
     const tracker = this.#create(cluster, previous?.accounts.made() ?? [], () => this.#onChange(key));
     this.#trackers.set(key, tracker);
-    const turn = { clock: this.#context.clock, ms: TURN_MS };
-    this.#turns
-      .run(() => withDeadline(turn, () => tracker.start()), { signal: tracker.signal, urgent: priority === 'normal' })
-      .catch(() => {});
+    const turn = (): Promise<void> => untilDoneOrWaiting(this.#context.clock, tracker.start(), TURN_MS);
+    this.#turns.run(turn, { signal: tracker.signal, urgent: priority === 'normal' }).catch(() => {});
     return tracker;
   }
 
