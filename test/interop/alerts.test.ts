@@ -1,6 +1,6 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { beforeAll, describe, expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { repoPath } from '../sandbox/paths.ts';
 import { run, tempDir } from '../sandbox/process.ts';
@@ -9,8 +9,7 @@ import { prometheusTool } from '../support/prometheus.ts';
 const RULES = repoPath('deploy/chart/files/alerts.yaml');
 const [MINUTE, HOUR, DAY] = [60, 3600, 86_400];
 
-let promtool: string;
-beforeAll(async () => void (promtool = await prometheusTool('promtool')));
+const promtool = prometheusTool('promtool');
 
 interface Scenario {
   /** Seconds between samples, and between evaluations. */

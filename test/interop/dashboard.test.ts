@@ -24,7 +24,7 @@ await writeFile(
   }),
 );
 const address = `127.0.0.1:${await reservePort()}`;
-const prometheus = new Child(await prometheusTool('prometheus'), [
+const prometheus = new Child(prometheusTool('prometheus'), [
   `--config.file=${config}`,
   `--storage.tsdb.path=${join(sandbox.dir, 'prometheus')}`,
   `--web.listen-address=${address}`,

@@ -24,7 +24,7 @@ export async function dashboardQueries(): Promise<{ title: string; expr: string;
 }
 
 /** What stands under a heading of a page in docs/, up to the next heading. */
-export async function section(page: string, heading: string): Promise<string> {
+async function section(page: string, heading: string): Promise<string> {
   const sections = (await readFile(repoPath('docs', page), 'utf8')).split(/^#+ /m);
   const found = sections.find((text) => text.startsWith(`${heading}\n`));
   if (!found) throw new Error(`docs/${page} has no heading "${heading}".`);

@@ -84,7 +84,9 @@ export function installedPackage(): Promise<InstalledPackage> {
 /** Has another copy of `mooring run` make a cluster of each cloud Ready, which loads every SDK. */
 export async function expectToOperate(sandbox: Sandbox, main: string): Promise<void> {
   const { clouds } = sandbox;
-  const operator = await sandbox.startOperator({ main, cwd: tempDir() });
+  // As in the chart's pod, it may write no file.
+  const nodeArgs = ['--permission', '--allow-fs-read=*'];
+  const operator = await sandbox.startOperator({ main, nodeArgs, cwd: tempDir() });
   const backend = await StandIn.start({ clouds });
   try {
     const shops = await Promise.all(

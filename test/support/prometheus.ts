@@ -23,15 +23,22 @@ async function unpackDebianPackage(): Promise<void> {
     await run('apt-get', [...own, 'download', 'promtool'], { cwd, env: process.env });
     for (const file of await readdir(cwd)) if (file.endsWith('.deb')) await must('dpkg-deb', '-x', file, 'root');
     await rename(join(cwd, 'root/usr/bin'), UNPACKED);
+  } catch (error) {
+    // Another test run may have been quicker.
+    if (!existsSync(UNPACKED)) throw error;
   } finally {
     await rm(cwd, { recursive: true, force: true });
   }
 }
 
-/** The path of the program on the PATH, or else of Debian's: conda-forge has no promtool. */
-export async function prometheusTool(name: 'prometheus' | 'promtool'): Promise<string> {
-  const onPath = spawnSync('sh', ['-c', `command -v ${name}`], { encoding: 'utf8' }).stdout.trim();
-  if (onPath) return onPath;
-  if (!existsSync(UNPACKED)) await unpackDebianPackage();
-  return join(UNPACKED, name);
+/** The program on the PATH, or else where `installPrometheus` puts it. */
+export function prometheusTool(name: 'prometheus' | 'promtool'): string {
+  return spawnSync('sh', ['-c', `command -v ${name}`], { encoding: 'utf8' }).stdout.trim() || join(UNPACKED, name);
+}
+
+/** Takes Debian's build, since conda-forge's has no promtool. */
+export async function installPrometheus(): Promise<void> {
+  if (existsSync(prometheusTool('prometheus')) && existsSync(prometheusTool('promtool'))) return;
+  console.error("Unpacking Debian's prometheus package into .sandbox/...");
+  await unpackDebianPackage();
 }

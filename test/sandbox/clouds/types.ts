@@ -117,7 +117,7 @@ export const operations = {
 export type Operation = keyof typeof operations;
 
 /** An operation's purpose, the same on every cloud. */
-export type Kind = (typeof operations)[Operation];
+type Kind = (typeof operations)[Operation];
 
 /** Every given field must be equal. `principal` also matches a login's target. */
 export type Matcher = Partial<Subject> & { kind?: Kind; host?: string };
