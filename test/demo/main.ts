@@ -30,9 +30,11 @@ async function play(isOnce: boolean): Promise<void> {
   operator = started;
 
   const stage = { sandbox, workload, terminal };
-  for (const step of [prepare, registerClusters, useSecret, discoverAccount, isOnce ? deleteAll : invite]) {
+  for (const step of [prepare, registerClusters, useSecret, discoverAccount]) {
     await step(stage);
   }
+  if (isOnce) await deleteAll(stage);
+  else invite(stage);
   isShown = true;
   if (!isOnce) throw new Error(`the operator ended with code ${await operator.exited}`);
 }

@@ -149,10 +149,9 @@ export function invite({ terminal }: Stage): void {
   console.log(`
   . ${terminal.profile}
   mooring status
-  mooring describe shop
   kubectl delete secret shop-kubeconfig && kubectl get secrets     # it comes back
   kubectl patch secret eks-keys -p '{"stringData": {"AWS_SECRET_ACCESS_KEY": "wrong"}}'
-  kubectl get xc -o wide                                           # it says what is wrong
+  mooring describe shop                                            # ProviderSynced says what is wrong
   kubectl explain xc.spec
 `);
   note('Ctrl-C stops everything and removes its files.');

@@ -32,11 +32,11 @@ describe('a name', () => {
     [{ aks: { ...aks, resourceGroup: 'FLEET', name: 'shop' } }, 'prod-eu-shop-38b34c40'],
   ] as const)('for %j is %s', ([blocks, name]) => expect(childName('prod.eu', blocks)).toBe(name));
 
-  test('is a DNS label, and differs between accounts, however long its parts', () => {
+  test('is a DNS label, and differs between accounts, however long its parts', async () => {
     const [discovery, name] = [/^[a-z0-9][-a-z0-9.]{0,62}$/, /^[0-9A-Za-z][-\w]{0,99}$/].map((pattern) =>
       fc.stringMatching(pattern, { size: 'max' }),
     );
-    fc.assert(
+    await fc.assert(
       fc.property(discovery!, name!, (parentName, cluster) => {
         const [one, other] = ['111122223333', '444455556666'].map((accountId) =>
           childName(parentName, { eks: { ...eks, name: cluster, accountId } }),
@@ -73,10 +73,10 @@ describe('a child', () => {
     expect(parentOf({ metadata, spec: { ...spec, gke: { ...gke, project: 'other' } } })).toBeUndefined();
   });
 
-  test('needs no write once it has followed a change, listed or not', () => {
+  test('needs no write once it has followed a change, listed or not', async () => {
     const map = fc.dictionary(fc.constantFrom('a', 'b', 'tags.mooring.dev/a'), fc.constantFrom('x', 'y'));
     const state = fc.record({ labels: map, annotations: map, tags: map });
-    fc.assert(
+    await fc.assert(
       fc.property(state, state, (before, after) => {
         const [old, now] = [before, after].map((metadata) => parent({ template: { metadata } }));
         const { metadata, spec } = mendedChild(now!, newChild(old!, listed(before.tags)), listed(after.tags));
@@ -105,14 +105,14 @@ describe('a child', () => {
 });
 
 describe('a scope', () => {
-  test.for([
+  test.for<Parameters<typeof withinScope>>([
     [{ gke: { project: 'other' } }, { gke }],
     [{ eks: { regions: ['us-east-1'] } }, { eks }],
     [{ aks: { ...aksScope, resourceGroup: 'other' } }, { aks }],
     [{ aks: { ...aksScope, subscriptionId: subscriptionId.replace('a', 'b') } }, { aks }],
-    [{ aks: { ...aksScope, cloud: 'AzureChina' as const } }, { aks }],
+    [{ aks: { ...aksScope, cloud: 'AzureChina' } }, { aks }],
     [{ aks: aksScope }, { gke }],
-  ])('%j leaves out %j', ([scope, cluster]) => expect(withinScope(scope!, cluster!)).toBeUndefined());
+  ])('%j leaves out %j', ([scope, cluster]) => expect(withinScope(scope, cluster)).toBeUndefined());
 
   test("never changes a child's immutable fields", () => {
     const upper = { ...aksScope, subscriptionId: subscriptionId.toUpperCase(), resourceGroup: 'FLEET' };
