@@ -1,7 +1,7 @@
 import dns from 'node:dns';
 import { isIP, type LookupFunction } from 'node:net';
 import { checkServerIdentity, type ConnectionOptions } from 'node:tls';
-import { type Dispatcher, Pool, ProxyAgent } from 'undici';
+import { Client, type Dispatcher, ProxyAgent } from 'undici';
 import { type AddressRanges, hostOf } from '../runtime/addresses.ts';
 import { proxyFromEnvironment } from '../runtime/proxy.ts';
 import type { Access, Endpoint } from './access.ts';
@@ -12,8 +12,8 @@ const KEEP_ALIVE_MS = 75_000;
 const CONNECT_TIMEOUT_MS = 10_000;
 
 /**
- * Opens a pool of kept-alive HTTP/1.1 sockets to one API server. HTTP/2 costs more per cluster, and a
- * connection of it that goes silent takes every request with it.
+ * One kept-alive HTTP/1.1 socket to an API server, which is opened whenever it is needed. HTTP/2 costs more per cluster,
+ * and a connection of it that goes silent takes every request with it.
  */
 export function openDispatcher({ endpoint, credential }: Access, denied?: AddressRanges): Dispatcher {
   const server = new URL(endpoint.server);
@@ -27,19 +27,20 @@ export function openDispatcher({ endpoint, credential }: Access, denied?: Addres
     timeout: CONNECT_TIMEOUT_MS,
   };
   // Every request has a deadline of its own, so undici's timers are off.
-  const pool = { keepAliveTimeout: KEEP_ALIVE_MS, headersTimeout: 0, bodyTimeout: 0, allowH2: false };
+  const options = { keepAliveTimeout: KEEP_ALIVE_MS, headersTimeout: 0, bodyTimeout: 0, allowH2: false };
   const guarded = guard(server, denied);
   const proxy = proxyFor(endpoint);
-  if (!proxy) return new Pool(server.origin, { ...pool, connect: { ...tls, ...guarded } });
+  if (!proxy) return new Client(server.origin, { ...options, connect: { ...tls, ...guarded } });
 
   // The environment's proxy is the administrator's own choice, so only the endpoint's is judged.
   const proxyTls = { timeout: CONNECT_TIMEOUT_MS, ...(endpoint.proxyUrl && guard(proxy, denied)) };
   return new ProxyAgent({
-    ...pool,
+    ...options,
+    connections: 1,
     uri: proxy.href,
     requestTls: tls,
     proxyTls,
-    clientFactory: (origin, options) => new Pool(origin, { ...options, headersTimeout: CONNECT_TIMEOUT_MS }),
+    clientFactory: (origin, toProxy) => new Client(origin, { ...toProxy, headersTimeout: CONNECT_TIMEOUT_MS }),
   });
 }
 

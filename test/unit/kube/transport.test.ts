@@ -140,7 +140,6 @@ describe('sockets', () => {
     const { transport } = openTransport();
     for (const token of ['a', 'b', 'c']) {
       await transport.send({ endpoint: { ...access.endpoint }, credential: { token } }, ROOT);
-      await setImmediate();
     }
     expect(requests.map(({ headers }) => headers.authorization)).toEqual(['Bearer a', 'Bearer b', 'Bearer c']);
     expect(new Set(requests.map(({ socket }) => socket)).size).toBe(1);
@@ -302,7 +301,7 @@ describe('a proxy', () => {
     const proxy = await startProxy(listener.port);
     const { transport } = openTransport();
     const through = edited(access, { server: 'https://cluster.test', proxyUrl: `http://ann:p%40ss@${proxy.host}` });
-    for (let count = 0; count < 3; count++) await transport.send(through, ROOT).then(() => setImmediate());
+    for (let count = 0; count < 3; count++) await transport.send(through, ROOT);
     expect(proxy.tunnels).toEqual([{ target: 'cluster.test:443', login: `Basic ${btoa('ann:p@ss')}` }]);
     expect(requests.map(({ headers }) => headers['proxy-authorization'])).toEqual(Array(3).fill(undefined));
   });
