@@ -58,7 +58,7 @@ export const objectName = text(
   'must be the name of an object, without a namespace: lower-case letters, digits, "-" and "."',
 );
 
-export const secretKey = text(/^[-._a-zA-Z0-9]+$/, 253, 'must be a Secret key: letters, digits, "-", "_" and "."');
+const secretKey = text(/^[-._a-zA-Z0-9]+$/, 253, 'must be a Secret key: letters, digits, "-", "_" and "."');
 
 export function secretRef(keyDescription: string): z.ZodObject<{ name: z.ZodString; key: z.ZodOptional<z.ZodString> }> {
   return z.object({

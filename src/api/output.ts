@@ -53,7 +53,6 @@ const exec = z.object({
   tenantId: tenantId.describe("AKS: the consumer's Entra tenant.").optional(),
   clientId: guid.describe("AKS: the consumer's Entra client.").optional(),
 });
-export type ExecSpec = z.infer<typeof exec>;
 
 const argocd = z.object({
   name: z

@@ -11,7 +11,7 @@ import type { Phase } from './status.ts';
  * Every answer comes within a deadline of the provider's own. What goes wrong with the cloud or the user's input is
  * a `ProviderError`; what `Inputs` throws passes through as it is.
  */
-export interface Provider<Block> {
+interface Provider<Block> {
   /** As in `status.provider`. */
   readonly name: string;
   readonly defaultIntervalMs: number;

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { formatTime } from '../runtime/clock.ts';
 
 /** Longer messages are cut. */
-export const MAX_MESSAGE_LENGTH = 1024;
+const MAX_MESSAGE_LENGTH = 1024;
 
 const timestamp = z.string().meta({ format: 'date-time' });
 

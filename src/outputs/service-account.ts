@@ -10,7 +10,7 @@ import { keyOf, objectMeta, type ObjectRef, type Resource } from '../kube/resour
 import { digest } from '../runtime/digest.ts';
 import { OutputError } from './errors.ts';
 
-const ACCOUNT_NAMESPACE = 'mooring-system';
+export const ACCOUNT_NAMESPACE = 'mooring-system';
 const ACCOUNT_LABEL = `${GROUP}/account`;
 const RBAC_GROUP = 'rbac.authorization.k8s.io';
 const RBAC = `${RBAC_GROUP}/v1`;
