@@ -74,6 +74,15 @@ export function adoptCredential(cluster: BareObject, outputs: Secret[], source: 
   return { ...best.provenance, credential, ...(!best.provenance.renewable && { endpoint }) };
 }
 
+/** The address and CA in an output, if it holds a credential and is just as we wrote it. */
+export function addressIn(cluster: BareObject, secret: Secret): Pick<Endpoint, 'server' | 'ca'> | undefined {
+  const { format, credential } = receiptOf(secret) ?? {};
+  if (!format || !credential || credential.checksum !== checksumOf(cluster, format, secret.data, credential))
+    return undefined;
+  const { server, ca } = FORMATS[format].read(textOf(secret)).endpoint;
+  return { server, ca };
+}
+
 /** The `source` of the provider's own credential. */
 export function providerSource(cluster: ExternalCluster, block: object): string {
   return fingerprint(cluster, block, cluster.spec.credentials);

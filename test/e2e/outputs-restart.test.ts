@@ -52,6 +52,31 @@ describe.concurrent('outputs across restarts', () => {
     await relay.stop();
   });
 
+  test('a status that a crash left behind the outputs does not bring the old CA back', async ({ expect }) => {
+    const [namespace, cluster] = [await sandbox.namespace(), gke()];
+    const first = await start(namespace);
+    const shop = await register(sandbox, cluster, { namespace });
+    await shop.ready();
+    await first.kill();
+    await hub.patch('ExternalCluster', shop.key, { status: { cloud: { caData: btoa(clouds.ca) } } }, 'status');
+    const { data } = await shop.secret();
+
+    cluster.fault({ status: 503 });
+    const second = await start(namespace);
+    await shop.until('ProviderSynced', 'False');
+    expect((await shop.secret()).data).toEqual(data);
+    await second.stop();
+  });
+
+  test('a CA that is out of date at the first probe is asked for again at once', async ({ expect }) => {
+    const [namespace, cluster] = [await sandbox.namespace(), gke()];
+    const operator = await start(namespace);
+    cluster.ca = clouds.ca;
+    await register(sandbox, cluster, { namespace, spec: { interval: '1h' } });
+    await eventually(() => expect(cluster.calls({ kind: 'get' })).toHaveLength(2));
+    await operator.stop();
+  });
+
   test('we write only on change: a restart writes nothing, for any format or lasting error', async ({ expect }) => {
     const namespace = await sandbox.namespace();
     const run = () => start(namespace, '--allow-output', `${namespace}:nowhere`);

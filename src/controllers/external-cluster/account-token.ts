@@ -65,6 +65,13 @@ export class AccountToken {
     this.loop.wake();
   }
 
+  /** Drops the token. The next is minted once the cluster accepts us. */
+  forget(): void {
+    this.#token = undefined;
+    this.#isGood = false;
+    this.#report(WAITING);
+  }
+
   async #step(): Promise<number> {
     const { cluster, record, signal } = this.#tracked;
     const intervalMs = parseDuration(cluster.spec.health.interval);

@@ -1,10 +1,18 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { ExternalCluster } from '../../api/external-cluster.ts';
 import { ANNOTATION } from '../../api/names.ts';
 import type { Output } from '../../api/output.ts';
 import type { Secret } from '../../kube/core.ts';
 import { TransportError } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resource.ts';
-import { type Content, contentOf, hasExpired, type HeldCredential, renderContent } from '../../outputs/content.ts';
+import {
+  addressIn,
+  type Content,
+  contentOf,
+  hasExpired,
+  type HeldCredential,
+  renderContent,
+} from '../../outputs/content.ts';
 import { OutputError } from '../../outputs/errors.ts';
 import { receiptOf } from '../../outputs/marks.ts';
 import { isServedByInput, namespaceOf, type OutputPlan, planOutput } from '../../outputs/plan.ts';
@@ -101,7 +109,11 @@ function chooseContent(
   const account = serviceAccount && record.accounts[name];
   const held = exec ? undefined : credentialFor(plan.spec, record);
   if (endpoint && (exec || (held && !hasExpired(held, now)))) {
-    return { content: renderContent(plan, endpoint, held), problem: account?.problem };
+    const content = renderContent(plan, endpoint, held);
+    // The status is written last, so an output may be ahead of what was recalled from it.
+    const mayBeAhead = record.isRecalled && existing && !isDeepStrictEqual(existing.data, content.data);
+    const own = mayBeAhead && addressIn(cluster, existing);
+    return { content: own ? renderContent(plan, { ...endpoint, ...own }, held) : content, problem: account?.problem };
   }
 
   const content = existing && contentOf(plan, existing);

@@ -17,6 +17,8 @@ const TRANSITION_INTERVAL_MS = 10_000;
 const LONGEST_RETRY_MS = 60_000;
 /** Nothing tells us when a consent or a right is given, and looking again costs the cloud nothing. */
 const LONGEST_PERMISSION_RETRY_MS = 10_000;
+/** While the cloud is away, it may be holding back an address or a CA that the outputs lack. */
+const LONGEST_URGENT_RETRY_MS = 15_000;
 
 /** The phase that a failure implies. The others, such as an outage, keep the last one. */
 export const PHASE_AFTER: Partial<Record<ProviderReason, Phase>> = {
@@ -28,18 +30,24 @@ export const PHASE_AFTER: Partial<Record<ProviderReason, Phase>> = {
   ResourceNotFound: 'Error',
 };
 
+interface Listener {
+  /** Another cluster has the name now. Its description is about to enter the record. */
+  onReplaced(): void;
+  /** A description or a refusal has entered the record. */
+  onAnswer(): void;
+}
+
 /** Asks the provider to describe the cluster, at each interval. */
 export class Poll {
   readonly loop: Loop;
   readonly #tracked: Tracked;
-  readonly #onAnswer: () => void;
+  readonly #listener: Listener;
   #failures = 0;
   #pastCaches = false;
 
-  /** `onAnswer` hears of each description and each refusal, once it is in the record. */
-  constructor(tracked: Tracked, onAnswer: () => void) {
+  constructor(tracked: Tracked, listener: Listener) {
     this.#tracked = tracked;
-    this.#onAnswer = onAnswer;
+    this.#listener = listener;
     this.loop = loopOf(tracked, () => this.#step());
   }
 
@@ -56,19 +64,29 @@ export class Poll {
     let delay: number;
     try {
       const description = await tracked.provider.describe(questionOf(tracked), maxAgeMs);
+      const { id } = tracked.record.facts;
+      if (id && description.id && description.id !== id) this.#listener.onReplaced();
       tracked.update(described(tracked.record, description));
       this.#failures = 0;
       delay = Math.max(this.#intervalMs() - (description.ageMs ?? 0), 1000);
     } catch (error) {
+      // A list from before the question must not answer the retry either.
+      this.#pastCaches ||= maxAgeMs === 0;
       if (!(error instanceof ProviderError)) throw error;
       const { reason, message, retryAfterMs } = error;
       tracked.update({ pollFailure: { reason, message }, phase: PHASE_AFTER[reason] ?? tracked.record.phase });
-      const longest = reason === 'NotPermitted' ? LONGEST_PERMISSION_RETRY_MS : LONGEST_RETRY_MS;
-      const retry = { firstMs: 1000, maxMs: Math.min(this.#intervalMs(), longest) };
+      const retry = { firstMs: 1000, maxMs: Math.min(this.#intervalMs(), this.#longestRetryMs(reason)) };
       delay = Math.max(backoffDelay(retry, ++this.#failures), retryAfterMs);
     }
-    this.#onAnswer();
+    this.#listener.onAnswer();
     return delay;
+  }
+
+  #longestRetryMs(reason: ProviderReason): number {
+    if (reason === 'NotPermitted') return LONGEST_PERMISSION_RETRY_MS;
+    const isAway = reason === 'CloudUnavailable' || reason === 'Throttled';
+    const isAwaited = this.#pastCaches || !this.#tracked.record.facts.endpoint;
+    return isAway && isAwaited ? LONGEST_URGENT_RETRY_MS : LONGEST_RETRY_MS;
   }
 
   #intervalMs(): number {
@@ -85,6 +103,7 @@ function described({ facts, version }: ClusterRecord, description: Description):
   const endpoint = phase === 'Provisioning' ? undefined : (description.endpoint ?? lastEndpoint);
   return {
     facts: { id, endpoint, account, location, signIn },
+    isRecalled: false,
     phase,
     phaseMessage: description.message,
     version: description.version ?? version,

@@ -32,7 +32,7 @@ type Outcome = { issued: OwnCredential; access: Access } & (
 );
 
 interface Listener {
-  /** The cluster had been answering, and has just failed to. */
+  /** The cluster had been answering and has just failed to, or its certificate does not fit the CA that we know. */
   onSilence(): void;
   /** The cluster accepts us for the first time, again after a failure, or at a new endpoint. */
   onConnected(): void;
@@ -61,12 +61,16 @@ export class Probe {
   async #step(): Promise<number> {
     const { context, cluster } = this.#tracked;
     const started = context.clock.monotonic();
+    if (!this.#tracked.record.authenticated) this.#identified = undefined;
     const before = this.#identified;
+    const { id } = this.#tracked.record.facts;
     let outcome = await this.#attempt();
     if (outcome?.result === 'Unauthorized') {
       await this.#renewal.refused(outcome.issued);
       if (this.#tracked.record.issued !== outcome.issued) outcome = await this.#attempt();
     }
+    // What a cluster said does not hold for its successor.
+    if (id && id !== this.#tracked.record.facts.id) return 0;
     if (!outcome) {
       this.#tracked.update({ reachable: undefined, authenticated: undefined });
       return Infinity;
@@ -135,7 +139,7 @@ export class Probe {
   #onFailure(issued: OwnCredential, verdict: Verdict, intervalMs: number): number {
     const wasReachable = this.#tracked.record.reachable?.status === 'True';
     this.#failures++;
-    if (wasReachable && this.#failures === 1) this.#listener.onSilence();
+    if (this.#failures === 1 && (wasReachable || verdict.reason === 'TLSFailed')) this.#listener.onSilence();
     if (!wasReachable || this.#failures >= STRIKES) this.#tracked.update({ reachable: verdict });
     // Its consumers may reach a cluster that we cannot.
     if (this.#tracked.record.authenticated?.status !== 'False') this.#renewal.publish(issued);

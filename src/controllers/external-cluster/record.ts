@@ -20,6 +20,8 @@ export interface AccountState {
 export interface ClusterRecord {
   // The poll's. For a kubeconfig cluster, the probe finds the id and the version.
   facts: ClusterFacts;
+  /** The endpoint comes from the status, and the cloud has not been heard since. */
+  isRecalled?: boolean;
   phase?: Phase;
   phaseMessage?: string;
   version?: string;
@@ -59,6 +61,7 @@ export function recordFromStatus({ metadata, spec, status }: ExternalCluster): C
   const endpoint = server === undefined ? undefined : { server, ca: caData && fromBase64(caData) };
   return {
     facts: { id: status.clusterID, endpoint, account, location, signIn },
+    isRecalled: endpoint !== undefined,
     phase: spec.kubeconfig ? undefined : status.phase,
     version: status.version,
     reachable: stored('Reachable'),

@@ -71,7 +71,10 @@ export class Renewal {
 
   async #step(): Promise<number> {
     const tracked = this.#tracked;
-    if (!tracked.record.facts.endpoint) return Infinity;
+    if (!tracked.record.facts.endpoint) {
+      tracked.update({ renewFailure: undefined });
+      return Infinity;
+    }
     try {
       await this.#renewIfNeeded();
       tracked.update({ renewFailure: undefined });

@@ -37,7 +37,7 @@ export function statusOf(findings: Findings): ExternalClusterStatus {
   const isProbed = cluster.spec.health.enabled;
   const isCloud = !cluster.spec.kubeconfig;
   const failure = record.pollFailure ?? record.renewFailure;
-  const phase = isCloud ? (record.phase ?? 'Unknown') : probedPhase(findings, failure);
+  const phase = isCloud ? cloudPhase(record, failure) : probedPhase(findings, failure);
 
   const verdicts = {
     ProviderSynced: failure ? fails(failure) : holds('Synced', record.phaseMessage ?? 'the provider answers'),
@@ -50,7 +50,7 @@ export function statusOf(findings: Findings): ExternalClusterStatus {
     isProbed ? verdicts.Authenticated : credentialHeld(record, now),
     verdicts.OutputsReady,
   ];
-  const Ready = ready(findings, phase, failure, needed);
+  const Ready = ready(findings, failure, needed);
   const { endpoint, account, location, signIn } = facts;
   return {
     observedGeneration: generation,
@@ -92,6 +92,10 @@ export function nextDeadline({ issued, published, accounts }: ClusterRecord, now
   return Math.min(...times.flatMap((time) => (time !== undefined && time > now ? time : [])));
 }
 
+function cloudPhase(record: ClusterRecord, failure: Failure | undefined): Phase {
+  return (failure && PHASE_AFTER[failure.reason]) ?? record.phase ?? 'Unknown';
+}
+
 function probedPhase({ cluster, record }: Findings, failure: Failure | undefined): Phase {
   const { reachable } = record;
   if (!cluster.spec.health.enabled || !reachable || (failure && PHASE_AFTER[failure.reason])) return 'Unknown';
@@ -126,12 +130,12 @@ function outputsReady(outputs: OutputState[]): Verdict {
 
 /** `needed` are the verdicts that must hold, the deepest cause first. */
 function ready(
-  findings: Findings,
-  phase: Phase,
+  { cluster, record, now }: Findings,
   failure: Failure | undefined,
   needed: (Verdict | undefined)[],
 ): Verdict {
-  const { cluster, record, now } = findings;
+  // The cloud's own word, which stands even while a refused login makes the status say Unknown.
+  const { phase = 'Unknown' } = record;
   if (failure?.reason === 'ResourceNotFound' || failure?.reason === 'EndpointNotAvailable') return fails(failure);
   const detail = record.phaseMessage ? `: ${record.phaseMessage}` : '';
   const byPhase = fails({ reason: phase, message: `the cloud gives the cluster's state as ${phase}${detail}` });

@@ -58,7 +58,7 @@ export class Tracker implements Tracked {
     const adopted = adoptCredential(cluster, context.outputSecrets.of(keyOf(cluster.metadata)), this.renewal.source);
     this.record = { ...recordFromStatus(cluster), issued: adopted, published: adopted };
     this.connection = new Connection(this, this.renewal);
-    this.#poll = new Poll(this, () => this.#onPolled());
+    this.#poll = new Poll(this, { onReplaced: () => this.#forget(), onAnswer: () => this.#onPolled() });
     this.#probe = cluster.spec.health.enabled
       ? new Probe(this, this.connection, this.renewal, {
           onSilence: () => this.#poll.askAfresh(),
@@ -125,6 +125,13 @@ export class Tracker implements Tracked {
   #wakeConnection(): void {
     this.#probe?.loop.start();
     this.accounts.wake();
+  }
+
+  /** No credential of a cluster is shown to its successor, and no verdict on it stands. */
+  #forget(): void {
+    const verdicts = { reachable: undefined, authenticated: undefined, identity: undefined, nodes: undefined };
+    this.update({ issued: undefined, published: undefined, ...verdicts });
+    this.accounts.forget();
   }
 
   #onPolled(): void {

@@ -68,14 +68,12 @@ const findings = fc.record({
       pollFailure: seldom(problem(...PROVIDER_REASONS), WELL.pollFailure),
       renewFailure: seldom(problem(...PROVIDER_REASONS), WELL.renewFailure),
       issued: seldom(
-        fc
-          .tuple(fc.boolean(), fc.integer({ min: -2, max: 30 }))
-          .map(([renewable, days]) => ({
-            ...token,
-            renewable,
-            expiresAt: NOW + days * DAY,
-            renewAt: NOW + (days - 14) * DAY,
-          })),
+        fc.tuple(fc.boolean(), fc.integer({ min: -2, max: 30 })).map(([renewable, days]) => ({
+          ...token,
+          renewable,
+          expiresAt: NOW + days * DAY,
+          renewAt: NOW + (days - 14) * DAY,
+        })),
         token,
       ),
       reachable: seldom(verdict('Timeout', 'TLSFailed'), WELL.reachable),
@@ -96,8 +94,8 @@ const findings = fc.record({
 const isTrue = (status: ReturnType<typeof statusOf>, type: string) => findCondition(status, type)?.status === 'True';
 
 describe('for any record', () => {
-  test('Ready is true only if the cluster works, the credential lives and every output is good', () => {
-    fc.assert(
+  test('Ready is true only if the cluster works, the credential lives and every output is good', async () => {
+    await fc.assert(
       fc.property(findings, (found) => {
         if (!isTrue(statusOf(found), 'Ready')) return;
         const { record, outputs, cluster } = found;
@@ -112,8 +110,8 @@ describe('for any record', () => {
     );
   });
 
-  test("an outage of the cloud's API never changes whether it is Ready", () => {
-    fc.assert(
+  test("an outage of the cloud's API never changes whether it is Ready", async () => {
+    await fc.assert(
       fc.property(findings, problem('Throttled', 'CloudUnavailable'), (found, pollFailure) => {
         const record = { ...found.record, pollFailure: undefined, renewFailure: undefined };
         const during = statusOf({ ...found, record: { ...record, pollFailure } });
@@ -123,9 +121,9 @@ describe('for any record', () => {
     );
   });
 
-  test('the status fits its schema and limits, holds no secret, and has only documented reasons', () => {
+  test('the status fits its schema and limits, holds no secret, and has only documented reasons', async () => {
     const documented = readFileSync(repoPath('docs/troubleshooting.md'), 'utf8');
-    fc.assert(
+    await fc.assert(
       fc.property(findings, (found) => {
         const status = asStored(statusOf(found));
         expect(JSON.stringify(status)).not.toContain('hunter2');
@@ -141,8 +139,8 @@ describe('for any record', () => {
     );
   });
 
-  test('time alone changes nothing before the next deadline, so nothing is written and no Event repeats', () => {
-    fc.assert(
+  test('time alone changes nothing before the next deadline, so nothing is written and no Event repeats', async () => {
+    await fc.assert(
       fc.property(findings, (found) => {
         const first = statusOf(found);
         const cluster = clusterOf(found.cluster.spec, asStored(first));
@@ -155,12 +153,13 @@ describe('for any record', () => {
     );
   });
 
-  test('a restart gives the same status, from what was stored and the same answers', () => {
-    fc.assert(
+  test('a restart gives the same status, from what was stored and the same answers', async () => {
+    await fc.assert(
       fc.property(findings, (found) => {
         const cluster = clusterOf(found.cluster.spec, asStored(statusOf(found)));
         const { pollFailure, renewFailure, issued, published } = found.record;
-        const record = { ...recordFromStatus(cluster), pollFailure, renewFailure, issued, published };
+        const answered = pollFailure ? {} : { phase: found.record.phase };
+        const record = { ...recordFromStatus(cluster), ...answered, pollFailure, renewFailure, issued, published };
         expect(asStored(statusOf({ ...found, cluster, record, now: NOW + 1000 }))).toEqual(cluster.status);
       }),
       RUNS,
@@ -207,8 +206,8 @@ test('verdicts about an older generation, or from before a pause, do not stand',
   expect(recordFromStatus({ ...edited, status: paused }).reachable).toBeUndefined();
 });
 
-test("renewal falls at 70 to 80% of a credential's life", () => {
-  fc.assert(
+test("renewal falls at 70 to 80% of a credential's life", async () => {
+  await fc.assert(
     fc.property(fc.integer({ min: 1000, max: 400 * DAY }), fc.string(), (life, seed) => {
       const used = renewalTime(NOW, NOW + life, seed) - NOW;
       expect(used).toBeGreaterThanOrEqual(Math.floor(0.7 * life));
