@@ -67,12 +67,17 @@ async function outputsOf({ client }: Hub, cluster: ExternalCluster): Promise<Sec
   return found.filter((secret) => isOutputOf(secret, cluster));
 }
 
+/** A running operator would take an unmarked output for someone else's Secret, and put its finalizer back. */
 async function refuseWhileOperatorRuns(hub: Hub): Promise<void> {
   const shards = await findLeaders(hub.client, systemClock.now());
-  if (!shards) warn('you may not list Leases, so see for yourself that the operator is stopped');
   const running = shards?.find(({ leader }) => leader);
-  if (!running) return;
-  throw new Error(`an operator holds Lease ${running.lease}, and would undo this: stop it first, or pass --force`);
+  if (running) {
+    const effect = 'would put its finalizers back and report the outputs as SecretConflict';
+    throw new Error(`an operator holds Lease ${running.lease}, and ${effect}: stop it first, or pass --force`);
+  }
+  if (shards?.length) return;
+  const why = shards ? 'there is no Lease (it has one only with --leader-elect)' : 'you may not list Leases';
+  warn(`cannot tell whether the operator is stopped, as ${why}: see to that yourself`);
 }
 
 async function confirm(hub: Hub, held: Held[]): Promise<void> {
