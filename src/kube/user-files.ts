@@ -44,6 +44,16 @@ export async function contextNames(options: UserConfigOptions = {}): Promise<str
   return [...(await mergedFiles(options)).contexts.keys()].sort();
 }
 
+/** As the user's files together set it. */
+export async function currentContextName(options: UserConfigOptions): Promise<string | undefined> {
+  return (await mergedFiles(options)).currentContext;
+}
+
+/** The outline of one of the user's files, which may be far larger than a tenant's. */
+export function parseUserFile(text: string): KubeconfigDocument {
+  return parseKubeconfig(text, LIMITS);
+}
+
 /** The context asked for, else the current one. Undefined if none is asked for and the files define none. */
 export async function findContext(options: UserConfigOptions): Promise<UserContext | undefined> {
   const { currentContext, contexts, clusters, users } = await mergedFiles(options);
@@ -99,7 +109,7 @@ async function mergedFiles(options: UserConfigOptions): Promise<KubeconfigDocume
       if (!options.kubeconfig && error instanceof Error && codeOf(error.cause) === 'ENOENT') return '';
       throw error;
     });
-    const document = locate(file, () => parseKubeconfig(text, LIMITS));
+    const document = locate(file, () => parseUserFile(text));
     merged.currentContext ??= document.currentContext;
     for (const kind of ['clusters', 'users', 'contexts'] as const) {
       for (const [name, entry] of document[kind]) {

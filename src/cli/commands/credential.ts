@@ -28,7 +28,10 @@ export async function credential(name: string, flags: HubFlags & { fromOutput?: 
   const now = systemClock.now();
   const { access, expiresAt } = usable(stored, now);
   if (hasMoved(access.endpoint, caller)) {
-    throw new Error(`${name} has a new address or CA: run "mooring kubeconfig ${name} --merge" again, as you did`);
+    // The current context may be this very cluster, so the advice names the hub.
+    const context = hub.contextName === undefined ? '' : ` --context ${hub.contextName}`;
+    const merge = `mooring kubeconfig ${name} --merge${context} -n ${hub.namespace} --from-output ${stored.entry.name}`;
+    throw new Error(`${name} has a new address or CA: run "${merge}", with your --name and --into if you gave any`);
   }
   const { token, clientCertificate } = access.credential;
   const status = {

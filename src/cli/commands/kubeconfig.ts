@@ -3,7 +3,7 @@ import { readFile, realpath } from 'node:fs/promises';
 import { delimiter, resolve } from 'node:path';
 import { keyOf } from '../../kube/resource.ts';
 import { clusterEntry, userEntry, writeKubeconfig } from '../../kube/kubeconfig-write.ts';
-import { kubeconfigFiles } from '../../kube/user-files.ts';
+import { currentContextName, kubeconfigFiles } from '../../kube/user-files.ts';
 import { formatTime, systemClock } from '../../runtime/clock.ts';
 import { explain } from '../explain.ts';
 import type { HubFlags } from '../flags.ts';
@@ -11,7 +11,7 @@ import { getCluster, type Hub, openHub } from '../fleet/hub.ts';
 import { addContext, usesName } from '../merge/add-context.ts';
 import { editLocked } from '../merge/locked-file.ts';
 import { chooseOutput, readOutput, type StoredOutput, usable } from '../fleet/read-output.ts';
-import { plain, print, say } from '../terminal.ts';
+import { plain, print, say, warn } from '../terminal.ts';
 import { EXEC_API_VERSION } from './credential.ts';
 
 interface Flags extends HubFlags {
@@ -81,7 +81,11 @@ async function merge(hub: Hub, cluster: string, stored: StoredOutput, flags: Fla
   } catch (cause) {
     throw new Error(`${target} is left as it was: ${explain(cause)}`, { cause });
   }
-  say(`Context ${name} is in ${target}${flags.use ? ', and is the current one' : ''}.`);
+  const done = `Context ${name} is in ${target}`;
+  if (!flags.use) return say(`${done}.`);
+  if ((await currentContextName(flags)) === name) return say(`${done}, and is the current one.`);
+  say(`${done}, and is that file's current one.`);
+  if (files.includes(target)) warn(`an earlier file sets current-context: run "kubectl config use-context ${name}"`);
 }
 
 /** Of two merged files that use a name, the first hides the other's entry, which might be the hub's own. */

@@ -77,12 +77,31 @@ describe('adding a context', () => {
     expect(contexts.at(-1).context.namespace).toBe('billing');
   });
 
+  test.each(['---\n', '---\n# Old.\nusers: [ {name: shop} ]\n'])('leaves the later document %j as it is', (rest) => {
+    expect(addContext(mine + rest, shop)).toBe(addContext(mine, shop) + rest);
+  });
+
+  test('as the current one keeps what refers to the former, and the comment', () => {
+    const text = 'current-context: &n hub # Mine.\ncontexts:\n- {name: *n, context: {cluster: *n}}\n';
+    const edited = addContext(text, { ...shop, makeCurrent: true });
+    expect(edited).toContain('current-context: shop # Mine.\n');
+    expect(read(edited).contexts[0]).toEqual({ name: 'hub', context: { cluster: 'hub' } });
+  });
+
+  const anchored = 'kind: Config\nx: &d {clusters: &l [&c {name: old, cluster: {server: a}}]}\n';
   test.each([
+    ['to hide a list that is merged in', `${anchored}<<: *d\n`, {}, 'YAML anchors'],
+    ['to replace a list that is an alias', `${anchored}clusters: *l\n`, {}, 'YAML anchors'],
+    ['to drop an anchor', 'clusters: &none []\npreferences: {extensions: *none}\n', {}, 'YAML anchors'],
+    ['a name behind an alias', `${anchored}clusters: [*c]\n`, { name: 'old' }, 'another cluster named old'],
+    ['other JSON', '{"name": "shop", "version": "1.0.0"}', {}, 'it is not a kubeconfig'],
+    ['another kind of object in JSON', '{"kind": "Secret"}', {}, 'its kind is not Config'],
+    ['other YAML', 'replicas: 2\nusers: []\n', {}, 'it is not a kubeconfig'],
     ["the user's own entry", mine, { name: 'me' }, 'it already has another user named me: choose a different --name'],
     ["another cluster's entry", addContext(mine, shop), { owner: 'hub test/shop' }, 'another cluster named shop'],
-    ['broken YAML, without quoting it', mine.replace('0123', '"0123'), {}, /^line \d+ is not valid YAML \(\w+\)$/],
+    ['broken YAML, without quoting it', mine.replace('0123', '"0123'), {}, /^line \d+ is not valid YAML: \D*$/],
     ['text', 'export PATH=/bin\n', {}, 'it is not a kubeconfig'],
-    ['another kind of object', 'apiVersion: v1\nkind: Secret\n', {}, 'it is not a kubeconfig'],
+    ['another kind of object', 'apiVersion: v1\nkind: Secret\n', {}, 'its kind is not Config'],
   ])('refuses %s', (_, text, change, message) => {
     expect(() => addContext(text, { ...shop, ...change })).toThrow(message);
   });
