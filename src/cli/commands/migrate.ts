@@ -1,3 +1,4 @@
+import { externalClusters } from '../../api/external-cluster.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { secrets, textOf } from '../../kube/core.ts';
 import { tolerate } from '../../kube/errors.ts';
@@ -5,7 +6,7 @@ import { keyOf } from '../../kube/resource.ts';
 import { explain } from '../explain.ts';
 import type { HubFlags, OutputFlag } from '../flags.ts';
 import { count, printManifests, table } from '../format.ts';
-import { inParallel, openHub } from '../fleet/hub.ts';
+import { type Hub, inParallel, openHub } from '../fleet/hub.ts';
 import { readSaved } from '../kubermatic/saved.ts';
 import {
   DIFFERENCES,
@@ -15,7 +16,7 @@ import {
   type SecretReader,
   translate,
 } from '../kubermatic/translate.ts';
-import { createAll } from '../fleet/manifests.ts';
+import { createAll, DiffersError } from '../fleet/manifests.ts';
 import { fail, print, say } from '../terminal.ts';
 
 interface Flags extends HubFlags, OutputFlag {
@@ -26,7 +27,7 @@ interface Flags extends HubFlags, OutputFlag {
 
 interface Outcome {
   name: string;
-  result: 'planned' | 'created' | 'unchanged' | 'skipped' | 'failed';
+  result: 'planned' | 'created' | 'unchanged' | 'exists' | 'skipped' | 'failed';
   migration?: Migration;
 }
 
@@ -41,13 +42,25 @@ export async function migrate(flags: Flags): Promise<void> {
       const migration = await translate(cluster, hub?.namespace ?? flags.namespace, readSecret);
       if (!migration) return { name, result: 'skipped' };
       if (!hub || !flags.apply) return { name, result: 'planned', migration };
-      return { name, result: (await createAll(hub, migration.objects)) ? 'created' : 'unchanged', migration };
+      return { name, result: await create(hub, migration), migration };
     } catch (error) {
       fail(`${name}: ${explain(error)}`);
       return { name, result: 'failed' };
     }
   });
   report(outcomes, flags);
+}
+
+/** A migrated cluster is its owner's to edit, and its keys to rotate, so a difference is no failure. */
+async function create(hub: Hub, { name, objects }: Migration): Promise<Outcome['result']> {
+  try {
+    return (await createAll(hub, objects)) ? 'created' : 'unchanged';
+  } catch (error) {
+    if (!(error instanceof DiffersError)) throw error;
+    const cluster = await hub.client.get(externalClusters, { namespace: hub.namespace, name });
+    if (cluster && !cluster.metadata.deletionTimestamp) return 'exists';
+    throw error;
+  }
 }
 
 /** Files may leave the Secrets out. Only then is the cluster asked, so that a whole export needs none. */
@@ -94,7 +107,10 @@ function report(outcomes: Outcome[], { output, apply }: Flags): void {
       ]),
     );
   }
-  for (const { name, result } of outcomes) if (result === 'skipped') say(`Skipped ${name}: Kubermatic is deleting it.`);
+  for (const { name, result } of outcomes) {
+    if (result === 'skipped') say(`Skipped ${name}: Kubermatic is deleting it.`);
+    if (result === 'exists') say(`Left ${name} as it is: it exists, with other settings or keys than Kubermatic's.`);
+  }
   if (migrations.length === 0) return;
 
   say('What behaves differently:');

@@ -6,7 +6,7 @@ import { objectName } from '../../api/fields.ts';
 import { LABEL } from '../../api/names.ts';
 import { secrets, toBase64 } from '../../kube/core.ts';
 import { hasStatus } from '../../kube/errors.ts';
-import { keyOf, pathOf, type Resource } from '../../kube/resource.ts';
+import { keyOf, pathOf, type Resource, stringMap } from '../../kube/resource.ts';
 import { type Hub, requireInstalled } from './hub.ts';
 
 export interface NewMetadata {
@@ -46,6 +46,15 @@ export function newCredentials({ name, namespace }: NewMetadata, values: Record<
   };
 }
 
+/** An object of that name is there, with other content. */
+export class DiffersError extends Error {
+  override readonly name = 'DiffersError';
+}
+
+const storedObject = z.looseObject({
+  metadata: z.object({ labels: stringMap.default({}), deletionTimestamp: z.string().optional() }),
+});
+
 /**
  * Creates those of the objects that are missing, and tells whether there were any. Nothing that exists is changed.
  * The hub judges them all before the first is stored, so a refusal leaves nothing behind.
@@ -53,12 +62,16 @@ export function newCredentials({ name, namespace }: NewMetadata, values: Record<
 export async function createAll(hub: Hub, objects: NewObject[]): Promise<boolean> {
   const missing: NewObject[] = [];
   for (const object of objects) {
-    const stored = await hub.client.get({ ...resourceOf(object), schema: z.unknown() }, object.metadata);
-    if (stored === undefined) missing.push(object);
-    else if (!holds(stored, { spec: object.spec, data: object.data })) {
-      const what = `${object.kind} ${keyOf(object.metadata)}`;
-      throw new Error(`${what} already exists, and differs: edit or delete it, or use another name or namespace`);
+    const { kind, metadata, spec, data } = object;
+    const what = `${kind} ${keyOf(metadata)}`;
+    const stored = await hub.client.get({ ...resourceOf(object), schema: storedObject }, metadata);
+    if (stored?.metadata.deletionTimestamp) throw new Error(`${what} is being deleted: try again once it is gone`);
+    const field = stored && firstDifference(stored, { metadata: { labels: metadata.labels }, spec, data });
+    if (field) {
+      const mend = 'edit or delete it, or use another name or namespace';
+      throw new DiffersError(`${what} already exists, and differs in ${field.join('.')}: ${mend}`);
     }
+    if (!stored) missing.push(object);
   }
   for (const query of [{ dryRun: 'All' }, undefined]) {
     for (const body of missing) {
@@ -76,11 +89,13 @@ function resourceOf({ kind }: NewObject): Resource<unknown> {
   return kind === secrets.kind ? secrets : externalClusters;
 }
 
-/** Whether `stored` has all that `wanted` sets. It may have more: defaults, and later edits. */
-function holds(stored: unknown, wanted: unknown): boolean {
-  if (wanted === undefined) return true;
-  if (!isMap(wanted) || !isMap(stored)) return isDeepStrictEqual(stored, wanted);
-  return Object.entries(wanted).every(([key, value]) => holds(stored[key], value));
+/** The path of a field that `wanted` sets and `stored` lacks. It may have more: defaults, and later edits. */
+function firstDifference(stored: unknown, wanted: unknown, path: string[] = []): string[] | undefined {
+  if (wanted === undefined) return undefined;
+  if (!isMap(wanted) || !isMap(stored)) return isDeepStrictEqual(stored, wanted) ? undefined : path;
+  return Object.entries(wanted)
+    .map(([key, value]) => firstDifference(stored[key], value, [...path, key]))
+    .find(Boolean);
 }
 
 function isMap(value: unknown): value is Record<string, unknown> {

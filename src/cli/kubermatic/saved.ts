@@ -1,5 +1,5 @@
 import { createReadStream } from 'node:fs';
-import { parseAllDocuments } from 'yaml';
+import { parseAllDocuments, type Tags } from 'yaml';
 import { z } from 'zod';
 import { textOf } from '../../kube/core.ts';
 import { keyOf, stringMap } from '../../kube/resource.ts';
@@ -55,10 +55,18 @@ async function readText(file: string): Promise<string> {
   return new TextDecoder('utf-8', { fatal: true }).decode(Buffer.concat(chunks));
 }
 
+/** We read no number or date, and the parser sees them where kubectl sees text, as in `e2` and `2024-01-01`. */
+function withoutNumbers(tags: Tags): Tags {
+  return tags.filter((tag) => typeof tag === 'string' || !/:(int|float|timestamp)$/.test(tag.tag));
+}
+
 function documentsOf(text: string): unknown[] {
-  return parseAllDocuments(text, { version: '1.1', logLevel: 'error' }).map((document) => {
-    // The parser's own message quotes the line, which may hold a key.
+  return parseAllDocuments(text, { version: '1.1', customTags: withoutNumbers, logLevel: 'error' }).map((document) => {
     const [error] = document.errors;
+    if (error && text[error.pos[0]] === '{' && text.slice(0, error.pos[0]).trimEnd().endsWith('}')) {
+      throw new Error('it holds JSON objects in a row: make them one list with "jq -s ."');
+    }
+    // The parser's own message quotes the line, which may hold a key.
     if (error) throw new Error(`line ${error.linePos?.[0].line} is not valid YAML (${error.code})`);
     const value: unknown = document.toJS();
     return value;

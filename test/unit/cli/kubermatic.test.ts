@@ -109,7 +109,15 @@ describe('files as people save them', () => {
     expect(await migrate(text)).toEqual([gke, eks, aks, kubeone]);
   });
 
+  test('labels that look like numbers or dates stay text', async () => {
+    const labels = { series: 'e2', since: '2024-01-01', build: '1_0.1.' };
+    const lines = Object.entries(labels).map(([key, value]) => `\n    ${key}: ${value}`);
+    const [labelled] = await migrate(clean.replace('project-id: pr7d2c', `$&${lines.join('')}`));
+    expect(labelled.objects[1].metadata.labels).toMatchObject(labels);
+  });
+
   test.each([
+    ['JSON objects in a row', objects.map((each) => JSON.stringify(each, undefined, 2)).join('\n'), /"jq -s \."$/],
     ['UTF-16', Buffer.from(`\uFEFF${clean}`, 'utf16le'), /save it as UTF-8$/],
     ['broken YAML, without quoting it', clean.replace('a-key', '"a-key'), /: line \d+ is not valid YAML \(\w+\)$/],
     ['a table', 'NAME   PROVIDER\ngk41xw gke\n', /no Kubernetes object/],
