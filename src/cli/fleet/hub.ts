@@ -12,6 +12,7 @@ import type { HubFlags } from '../flags.ts';
 
 const RETRIES = 3;
 const REQUESTS_AT_ONCE = 8;
+const limiter = new Limiter(REQUESTS_AT_ONCE);
 
 export interface Hub {
   client: KubeClient;
@@ -39,9 +40,8 @@ export function clientFor(source: AccessSource, { requestTimeout, retries = RETR
   return new KubeClient(transport, source, { retries });
 }
 
-/** Like `Promise.all` over a map, with a bound on the requests under way. */
+/** Like `Promise.all` over a map, with one bound on the work of all callers. So `work` must not call this. */
 export function inParallel<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
-  const limiter = new Limiter(REQUESTS_AT_ONCE);
   return Promise.all(items.map((item) => limiter.run(() => work(item))));
 }
 
