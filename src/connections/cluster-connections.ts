@@ -1,18 +1,18 @@
-import { z } from 'zod';
 import type { AccessSource } from '../kube/access.ts';
 import { KubeClient } from '../kube/client.ts';
+import { TransportError } from '../kube/errors.ts';
 import { keyOf } from '../kube/resource.ts';
 import { Transport } from '../kube/transport.ts';
 import { loadUserConfig } from '../kube/user-config.ts';
 import { systemClock } from '../runtime/clock.ts';
 import { USER_AGENT } from '../runtime/version.ts';
-import { type ApiServer, type ClusterConnection, Connection, type Settings } from './connection.ts';
+import { type ApiServer, apiServerOver } from './api-server.ts';
+import { type ClusterConnection, Connection, type Settings } from './connection.ts';
 import { ClusterConnectionError, ClusterNotFoundError, type ClusterRef } from './errors.ts';
 import { readEtcdIdentity } from './etcd-identity.ts';
 import { type EtcdStatus, readEtcd } from './etcd.ts';
 import type { Machine, MachineFilter, MachinePool, MachinePoolFilter } from './machines.ts';
 import { listMachinePools, listMachines } from './machines.ts';
-import { typedClientConfiguration } from './typed-clients.ts';
 
 export interface ConnectionsOptions {
   /** The path of the hub's kubeconfig. Default: kubectl's rules, then the pod's ServiceAccount. */
@@ -44,29 +44,29 @@ export class ClusterConnections {
   readonly #hubTransport: Transport;
   readonly #settings: Settings;
   readonly #connections = new Map<string, Connection>();
-  #closed = false;
+  readonly #closed: AbortController;
 
   /** Reads the hub's configuration. Nothing is dialled until it is needed. */
   static async open(options: ConnectionsOptions = {}): Promise<ClusterConnections> {
-    const { source } = await loadUserConfig({ kubeconfig: options.kubeconfig, context: options.context });
-    return new ClusterConnections(source, options);
+    const { kubeconfig, context } = options;
+    const closed = new AbortController();
+    const { source } = await loadUserConfig({ kubeconfig, context, signal: closed.signal });
+    return new ClusterConnections(source, closed, options);
   }
 
-  private constructor(source: AccessSource, options: ConnectionsOptions) {
+  private constructor(source: AccessSource, closed: AbortController, options: ConnectionsOptions) {
     const { userAgent = USER_AGENT, timeoutMs, refreshIntervalMs = 60_000, allowInsecureTls = false } = options;
     const transport = { clock: systemClock, userAgent, timeoutMs };
+    this.#closed = closed;
     this.#hubTransport = new Transport(transport);
     const hub = new KubeClient(this.#hubTransport, source);
     this.#settings = { hub, transport, refreshIntervalMs, allowInsecureTls, onError: options.onError ?? (() => {}) };
-    this.hub = {
-      request: (request) => hub.json(z.unknown(), request),
-      configuration: () => typedClientConfiguration((request) => hub.text(request)),
-    };
+    this.hub = apiServerOver((request) => hub.text(request));
   }
 
   /** Reads the cluster's Secret if it must, and does not dial the cluster. A failure is not remembered. */
-  get(cluster: ClusterRef): Promise<ClusterConnection> {
-    return this.#get(cluster);
+  async get(cluster: ClusterRef): Promise<ClusterConnection> {
+    return (await this.#get(cluster)).handle;
   }
 
   /** Has the cluster's Secret read again before its next use. The connection and its subscriptions go on. */
@@ -80,9 +80,9 @@ export class ClusterConnections {
     this.#connections.delete(keyOf(cluster));
   }
 
-  /** Removes every cluster and lets go of the hub, so that the process can end. */
+  /** Removes every cluster and lets go of the hub and its exec plugin, so that the process can end. */
   close(): void {
-    this.#closed = true;
+    this.#closed.abort(new TransportError('ConnectionFailed', 'the connection is closed'));
     for (const { cluster } of this.#connections.values()) this.remove(cluster);
     this.#hubTransport.close();
   }
@@ -99,12 +99,14 @@ export class ClusterConnections {
   async etcd(cluster: ClusterRef, options: Management = {}): Promise<EtcdStatus> {
     const workload = await this.#get(cluster);
     const identity = await this.#inManagement(cluster, options, readEtcdIdentity);
-    return workload.use(() => readEtcd(workload, identity, { signal: workload.signal }));
+    const { timeoutMs, userAgent } = this.#settings.transport;
+    return workload.use(() => readEtcd(workload, identity, { timeoutMs, userAgent, signal: workload.signal }));
   }
 
   async #get({ namespace, name }: ClusterRef): Promise<Connection> {
     const cluster = { namespace, name };
-    if (this.#closed) throw new ClusterConnectionError(cluster, new Error('these connections are closed'));
+    if (this.#closed.signal.aborted)
+      throw new ClusterConnectionError(cluster, new Error('these connections are closed'));
     // Such names would ask the hub for something other than a Secret.
     if (!/^[a-z0-9-]+\/[a-z0-9.-]+$/.test(`${namespace}/${name}`)) throw new ClusterNotFoundError(cluster);
     const key = keyOf(cluster);
@@ -115,7 +117,7 @@ export class ClusterConnections {
       return connection;
     } catch (error) {
       // One that was ever handed out stays, with its subscriptions, in case the Secret comes back.
-      if (!connection.kubeconfigHash && this.#connections.get(key) === connection) this.remove(cluster);
+      if (!connection.loaded && this.#connections.get(key) === connection) this.remove(cluster);
       throw error;
     }
   }

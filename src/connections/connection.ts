@@ -1,5 +1,3 @@
-import type { Configuration } from '@kubernetes/client-node';
-import { z } from 'zod';
 import { type Access, sameSockets } from '../kube/access.ts';
 import { KubeClient } from '../kube/client.ts';
 import { secrets, textOf } from '../kube/core.ts';
@@ -8,20 +6,12 @@ import { readKubeconfig } from '../kube/kubeconfig-read.ts';
 import { pickKubeconfig } from '../kube/kubeconfig-secret.ts';
 import { keyOf, pathOf } from '../kube/resource.ts';
 import { type Loaded, RenewingSource } from '../kube/renewing-source.ts';
-import { type KubeRequest, Transport, type TransportOptions } from '../kube/transport.ts';
+import { Transport, type TransportOptions } from '../kube/transport.ts';
 import { locate } from '../kube/user-files.ts';
 import { digest } from '../runtime/digest.ts';
+import { type ApiServer, apiServerOver } from './api-server.ts';
 import { ClusterConnectionError, ClusterNotFoundError, type ClusterRef } from './errors.ts';
 import { type NodeCache, WatchedNodes } from './nodes.ts';
-import { typedClientConfiguration } from './typed-clients.ts';
-
-/** Calls to one API server, on kept-alive sockets and each with a deadline. */
-export interface ApiServer {
-  /** Any request. Resolves to the parsed JSON reply; a refusal is an `ApiError`. */
-  request(request: KubeRequest): Promise<unknown>;
-  /** For the typed clients of `@kubernetes/client-node`: `new CoreV1Api(await connection.configuration())`. */
-  configuration(): Promise<Configuration>;
-}
 
 /** The shared connection to one cluster. It stays the same object through every change of the cluster's kubeconfig. */
 export interface ClusterConnection extends ApiServer {
@@ -44,7 +34,9 @@ const REREAD_AFTER_FAILURE_MS = 5000;
 /** Callers wait for the read, and can go on with the kubeconfig in use if the hub hangs. */
 const REREAD_TIMEOUT_MS = 5000;
 
-export class Connection implements ClusterConnection {
+export class Connection {
+  /** All that callers get. The rest would give away the credential, or let one of them close it for all. */
+  readonly handle: ClusterConnection;
   readonly cluster: ClusterRef;
   readonly nodes: WatchedNodes;
   readonly client: KubeClient;
@@ -69,6 +61,20 @@ export class Connection implements ClusterConnection {
       explain: (error) => this.#explain(error),
       onError: (error) => settings.onError(error, cluster),
     });
+    const hash = (): string => this.#hash;
+    this.handle = {
+      ...apiServerOver((request) => this.use((client) => client.text(request))),
+      cluster: { ...cluster },
+      get kubeconfigHash(): string {
+        return hash();
+      },
+      nodes: {
+        get: (name) => this.nodes.get(name),
+        list: () => this.nodes.list(),
+        patch: (name, patch) => this.nodes.patch(name, patch),
+        subscribe: (listener) => this.nodes.subscribe(listener),
+      },
+    };
   }
 
   /** Aborts when the connection is closed. */
@@ -76,16 +82,9 @@ export class Connection implements ClusterConnection {
     return this.#closed.signal;
   }
 
-  get kubeconfigHash(): string {
-    return this.#hash;
-  }
-
-  request(request: KubeRequest): Promise<unknown> {
-    return this.use((client) => client.json(z.unknown(), request));
-  }
-
-  configuration(): Promise<Configuration> {
-    return typedClientConfiguration((request) => this.use((client) => client.text(request)));
+  /** Whether a kubeconfig was ever read. */
+  get loaded(): boolean {
+    return this.#hash !== '';
   }
 
   /** Runs calls to this cluster, and turns a failure to connect into the library's errors. */

@@ -9,6 +9,7 @@ import { pods, portForward } from '../kube/port-forward.ts';
 import { type Clock, systemClock } from '../runtime/clock.ts';
 import { withDeadline } from '../runtime/deadline.ts';
 import { codeOf } from '../runtime/errors.ts';
+import { USER_AGENT } from '../runtime/version.ts';
 import { EtcdError } from './errors.ts';
 import type { EtcdIdentity } from './etcd-identity.ts';
 import { Message } from './protobuf.ts';
@@ -50,8 +51,9 @@ interface Workload {
 }
 
 interface EtcdOptions {
-  /** For each pod. Default 10 s. */
+  /** For each pod. The default, and the most, is 10 s. */
   timeoutMs?: number;
+  userAgent?: string;
   clock?: Clock;
   signal?: AbortSignal;
 }
@@ -59,6 +61,8 @@ interface EtcdOptions {
 type Answer = Omit<EtcdStatus, 'pod' | 'unreachable'>;
 
 const ETCD_PODS = { namespace: 'kube-system', labelSelector: 'component=etcd' };
+/** So that a silent pod leaves time to ask the next. */
+const LONGEST_WAIT_FOR_POD_MS = 10_000;
 const CLIENT_PORT = 2379;
 const MAX_REPLY_BYTES = 2 ** 20;
 /** A gRPC message starts with a flag and its length. With nothing after it, this is an empty request. */
@@ -75,7 +79,8 @@ export async function readEtcd(
   identity: EtcdIdentity,
   options: EtcdOptions = {},
 ): Promise<EtcdStatus> {
-  const { timeoutMs = 10_000, clock = systemClock, signal } = options;
+  const { timeoutMs = Infinity, userAgent = USER_AGENT, clock = systemClock, signal } = options;
+  const deadline = { clock, ms: Math.min(timeoutMs, LONGEST_WAIT_FOR_POD_MS), signal };
   const found = await workload.client.list(pods, { ...ETCD_PODS, signal });
   if (found.length === 0) {
     throw new EtcdError('kube-system has no pod labelled component=etcd: an etcd elsewhere cannot be reached this way');
@@ -87,9 +92,10 @@ export async function readEtcd(
     const access = await workload.source.current();
     const finished = new AbortController();
     try {
-      const answer = await withDeadline({ clock, ms: timeoutMs, signal }, async () =>
-        ask(await openSession(await portForward(access, pod, CLIENT_PORT, finished.signal), identity, finished.signal)),
-      );
+      const answer = await withDeadline(deadline, async () => {
+        const tunnel = await portForward(access, pod, CLIENT_PORT, { userAgent, signal: finished.signal });
+        return ask(await openSession(tunnel, identity, finished.signal));
+      });
       best = { pod: pod.name, ...answer };
       if (answer.leaderID) break;
     } catch (error) {

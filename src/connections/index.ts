@@ -1,8 +1,10 @@
 export { ApiError, TransportError } from '../kube/errors.ts';
-export type { KubeRequest } from '../kube/transport.ts';
+export { KubeconfigError } from '../kube/kubeconfig-document.ts';
+export type { ApiRequest, ApiServer } from './api-server.ts';
 export { ClusterConnections, type ConnectionsOptions, type Management } from './cluster-connections.ts';
-export type { ApiServer, ClusterConnection } from './connection.ts';
+export type { ClusterConnection } from './connection.ts';
 export { ClusterConnectionError, ClusterNotFoundError, type ClusterRef, EtcdError } from './errors.ts';
 export type { EtcdAlarm, EtcdMember, EtcdStatus } from './etcd.ts';
 export type { Machine, MachineFilter, MachinePool, MachinePoolFilter } from './machines.ts';
-export type { Node, NodeCache, NodeListener } from './nodes.ts';
+export type { Node } from './node.ts';
+export type { NodeCache, NodeListener } from './nodes.ts';

@@ -1,38 +1,8 @@
-import { z } from 'zod';
 import type { KubeClient } from '../kube/client.ts';
 import { startInformer } from '../kube/informer.ts';
-import { objectMeta, type Resource, stringMap } from '../kube/resource.ts';
 import { Store } from '../kube/store.ts';
 import type { Clock } from '../runtime/clock.ts';
-
-const text = z.string().optional();
-const node = z.object({
-  metadata: objectMeta,
-  spec: z
-    .looseObject({
-      providerID: text,
-      unschedulable: z.boolean().optional(),
-      taints: z.array(z.looseObject({ key: z.string(), value: text, effect: z.string() })).optional(),
-    })
-    .default({}),
-  status: z
-    .looseObject({
-      conditions: z.array(z.looseObject({ type: z.string(), status: z.string(), reason: text })).optional(),
-      addresses: z.array(z.object({ type: z.string(), address: z.string() })).optional(),
-      capacity: stringMap.optional(),
-      allocatable: stringMap.optional(),
-      nodeInfo: z.looseObject({ kubeletVersion: text }).optional(),
-    })
-    .transform((status) => {
-      delete status.images;
-      return status;
-    })
-    .default({}),
-});
-const nodes: Resource<Node> = { apiVersion: 'v1', kind: 'Node', plural: 'nodes', schema: node };
-
-/** A Node as the server sends it, less `managedFields` and `status.images`, which are most of its bytes. Shared: do not change it. */
-export type Node = z.infer<typeof node>;
+import { type Node, nodes } from './node.ts';
 
 /** `before` is absent for a node that is new to the listener, and `after` for one that is gone. */
 export type NodeListener = (before: Node | undefined, after: Node | undefined) => void | Promise<void>;

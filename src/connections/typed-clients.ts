@@ -24,12 +24,11 @@ export async function typedClientConfiguration(
     async send(request) {
       const { pathname, search } = new URL(request.getUrl());
       const body: unknown = request.getBody();
-      const headers = Object.entries(request.getHeaders()).map(([name, value]) => [name.toLowerCase(), value] as const);
       try {
         const text = await send({
           method: method.parse(request.getHttpMethod()),
           path: pathname + search,
-          headers: Object.fromEntries(headers),
+          headers: request.getHeaders(),
           body: typeof body === 'string' ? JSON.parse(body) : undefined,
           signal: request.getSignal(),
         });

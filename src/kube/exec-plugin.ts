@@ -40,6 +40,7 @@ interface Invocation {
   env: NodeJS.ProcessEnv;
   endpoint: Endpoint;
   cluster: Entry;
+  signal: AbortSignal | undefined;
 }
 
 /** Reads the `exec` field of a trusted user entry. */
@@ -53,7 +54,7 @@ export function execPluginOf(exec: unknown): ExecPlugin {
 /** Runs a credential plugin as kubectl does: with no shell, and with our terminal for its prompts and errors. */
 export async function runExecPlugin(
   exec: ExecPlugin,
-  { clock, env, endpoint, cluster }: Invocation,
+  { clock, env, endpoint, cluster, signal }: Invocation,
 ): Promise<{ credential: Credential; expiresAt: number }> {
   const fail = (what: string): KubeconfigError => new KubeconfigError(`the exec plugin ${exec.command} ${what}`);
   const interactive = exec.interactiveMode !== 'Never' && process.stdin.isTTY === true;
@@ -67,9 +68,10 @@ export async function runExecPlugin(
     ...Object.fromEntries((exec.env ?? []).map(({ name, value }) => [name, value ?? ''])),
     KUBERNETES_EXEC_INFO: JSON.stringify({ kind: 'ExecCredential', apiVersion: exec.apiVersion, spec }),
   };
-  const { output, ending } = await withDeadline({ clock, ms: TIMEOUT_MS }, (signal) =>
-    run(exec, pluginEnv, interactive, signal),
+  const { output, ending } = await withDeadline({ clock, ms: TIMEOUT_MS, signal }, (ended) =>
+    run(exec, pluginEnv, interactive, ended),
   ).catch((error: unknown) => {
+    signal?.throwIfAborted();
     if (error instanceof DeadlineError) throw fail(`gave ${error.message}: run it by hand to see why`);
     if (codeOf(error) !== 'ENOENT') throw fail(`cannot be started (${codeOf(error)}): check that it is executable`);
     throw fail(`is not installed: ${exec.installHint?.trim().replace(/\s+/g, ' ') || 'install it, or add it to PATH'}`);

@@ -1,7 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import { Duplex } from 'node:stream';
 import { type Dispatcher, WebSocket } from 'undici';
-import { USER_AGENT } from '../runtime/version.ts';
 import type { Access } from './access.ts';
 import { bareResource } from './core.ts';
 import { openDispatcher } from './dispatcher.ts';
@@ -19,7 +18,12 @@ const PREAMBLE_BYTES = 2;
  * Opens a byte stream to a port of a pod, through the API server. It ends when `signal` aborts, which the caller must
  * see to. Rejects with an `ApiError` or a `TransportError`.
  */
-export function portForward(access: Access, pod: ObjectRef, port: number, signal: AbortSignal): Promise<Duplex> {
+export function portForward(
+  access: Access,
+  pod: ObjectRef,
+  port: number,
+  { userAgent, signal }: { userAgent: string; signal: AbortSignal },
+): Promise<Duplex> {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
     const { endpoint, credential } = access;
@@ -35,7 +39,7 @@ export function portForward(access: Access, pod: ObjectRef, port: number, signal
     const socket = new WebSocket(url, {
       protocols: PROTOCOL,
       dispatcher: dispatcher.compose(handshake),
-      headers: { 'user-agent': USER_AGENT, ...(credential.token && { authorization: `Bearer ${credential.token}` }) },
+      headers: { 'user-agent': userAgent, ...(credential.token && { authorization: `Bearer ${credential.token}` }) },
     });
     signal.addEventListener('abort', () => dispatcher.destroy(() => {}));
     socket.addEventListener('open', () => resolve(dataChannel(socket, port)));

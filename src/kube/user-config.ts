@@ -30,6 +30,8 @@ export interface UserConfig {
 
 interface LoadOptions extends UserConfigOptions {
   clock?: Clock;
+  /** Ends an exec plugin that is running, and lets no other start. */
+  signal?: AbortSignal;
   /** Where a pod's ServiceAccount is mounted. */
   serviceAccountDirectory?: string;
 }
@@ -46,7 +48,7 @@ const oidcProvider = z.object({ name: z.literal('oidc'), config: z.object({ 'id-
  * run programs, so a tenant's kubeconfig must never come here. No plugin runs before the first request.
  */
 export async function loadUserConfig(options: LoadOptions = {}): Promise<UserConfig> {
-  const { clock = systemClock, env = process.env } = options;
+  const { clock = systemClock, env = process.env, signal } = options;
   const found = await findContext(options);
   const context = found ?? (await podContext(options));
   const { endpoint, credential } = inlineAccess(context);
@@ -65,7 +67,7 @@ export async function loadUserConfig(options: LoadOptions = {}): Promise<UserCon
     return loaded(previous.credential);
   };
   const runPlugin = async (): Promise<Loaded> => {
-    const issued = await runExecPlugin(execPluginOf(user.exec), { clock, env, endpoint, cluster });
+    const issued = await runExecPlugin(execPluginOf(user.exec), { clock, env, endpoint, cluster, signal });
     const lifeMs = issued.expiresAt - clock.now();
     const keepMs = Math.max(lifeMs - EXPIRY_MARGIN_MS, lifeMs / 2);
     return { access: { endpoint, credential: issued.credential }, keepMs };

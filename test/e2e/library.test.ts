@@ -434,6 +434,15 @@ describe.concurrent('the library', () => {
     expect(errors).toEqual([]);
   });
 
+  test('a connection shows only what is documented, and takes replies that are no JSON', async (context) => {
+    const { connections, cluster } = await setUp(context);
+    const connection = await connections.get(cluster);
+    for (const server of [connection, connections.hub])
+      expect(await server.request({ path: '/livez/ping' })).toBe('ok');
+    expect(['source', 'client', 'close'].filter((member) => member in connection)).toEqual([]);
+    expect('restart' in connection.nodes).toBe(false);
+  });
+
   test('gives access to the hub', async (context) => {
     const { connections, namespace } = await setUp(context);
     const expected = { metadata: { name: namespace } };

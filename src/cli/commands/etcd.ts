@@ -6,15 +6,12 @@ import { count, printAs, table } from '../format.ts';
 import { getCluster, openHub } from '../fleet/hub.ts';
 import { fail, say, warn } from '../terminal.ts';
 
-/** So that a silent pod leaves time to ask the next. */
-const LONGEST_WAIT_FOR_POD_MS = 10_000;
-
 export async function etcd(name: string, flags: HubFlags & OutputFlag & { fromOutput?: string }): Promise<void> {
   const hub = await openHub(flags);
   const cluster = await getCluster(hub, name);
   const management = await managementOf(hub, cluster);
   const identity = await readEtcdIdentity(management.client, management.object);
-  const timeoutMs = Math.min(flags.requestTimeout, LONGEST_WAIT_FOR_POD_MS);
+  const timeoutMs = flags.requestTimeout;
   const status = await readEtcd(connect(hub, cluster, flags.fromOutput), identity, { timeoutMs });
 
   const { pod, version, members, leaderID, alarms = [], unreachable } = status;

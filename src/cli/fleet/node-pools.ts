@@ -1,6 +1,5 @@
-import { z } from 'zod';
+import { type Node, nodes } from '../../connections/node.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { type Resource, stringMap } from '../../kube/resource.ts';
 
 const POOL_LABELS = [
   'cloud.google.com/gke-nodepool',
@@ -10,18 +9,6 @@ const POOL_LABELS = [
   'kubernetes.azure.com/agentpool',
   'worker.gardener.cloud/pool',
 ];
-
-const node = z.object({
-  metadata: z.object({ labels: stringMap.default({}) }),
-  status: z
-    .object({
-      conditions: z.array(z.object({ type: z.string(), status: z.string() })).default([]),
-      nodeInfo: z.object({ kubeletVersion: z.string().optional() }).optional(),
-    })
-    .prefault({}),
-});
-type Node = z.infer<typeof node>;
-const nodes: Resource<Node> = { apiVersion: 'v1', kind: 'Node', plural: 'nodes', schema: node };
 
 export interface NodePool {
   name: string;
@@ -42,18 +29,18 @@ export async function readNodePools(cluster: KubeClient): Promise<NodePool[]> {
       ready: members.filter(isReady).length,
       total: members.length,
       versions: distinct(({ status }) => status.nodeInfo?.kubeletVersion),
-      instanceTypes: distinct(({ metadata }) => metadata.labels['node.kubernetes.io/instance-type']),
-      zones: distinct(({ metadata }) => metadata.labels['topology.kubernetes.io/zone']),
+      instanceTypes: distinct(({ metadata }) => metadata.labels?.['node.kubernetes.io/instance-type']),
+      zones: distinct(({ metadata }) => metadata.labels?.['topology.kubernetes.io/zone']),
     };
   });
   return pools.toSorted((a, b) => a.name.localeCompare(b.name));
 }
 
-function poolOf({ metadata: { labels } }: Node): string {
+function poolOf({ metadata: { labels = {} } }: Node): string {
   const byRole = 'node-role.kubernetes.io/control-plane' in labels ? 'control-plane' : 'workers';
   return POOL_LABELS.map((key) => labels[key]).find(Boolean) ?? byRole;
 }
 
 function isReady({ status }: Node): boolean {
-  return status.conditions.some((condition) => condition.type === 'Ready' && condition.status === 'True');
+  return status.conditions?.find(({ type }) => type === 'Ready')?.status === 'True';
 }

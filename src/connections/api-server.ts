@@ -1,0 +1,46 @@
+import type { Configuration } from '@kubernetes/client-node';
+import { z } from 'zod';
+import { parseJson } from '../kube/json.ts';
+import type { KubeRequest } from '../kube/transport.ts';
+import { typedClientConfiguration } from './typed-clients.ts';
+
+export interface ApiRequest {
+  /** Default GET. */
+  method?: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+  /** Starts with a slash, and is already URL-encoded. */
+  path: string;
+  query?: Record<string, string | number | boolean | undefined>;
+  headers?: Record<string, string>;
+  /** Sent as JSON. */
+  body?: unknown;
+  /** For the whole exchange. */
+  timeoutMs?: number;
+  signal?: AbortSignal;
+}
+
+/** Calls to one API server, on kept-alive sockets and each with a deadline. */
+export interface ApiServer {
+  /**
+   * Any request. Resolves to the parsed reply; to its text if that is no JSON or is a pod's log; else, if it is empty,
+   * to undefined. A refusal is an `ApiError`.
+   */
+  request(request: ApiRequest): Promise<unknown>;
+  /** For the typed clients of `@kubernetes/client-node`: `new CoreV1Api(await connection.configuration())`. */
+  configuration(): Promise<Configuration>;
+}
+
+/** A log of one line may look like JSON. */
+const LOG_PATH = /^\/api\/v1\/namespaces\/[^/]+\/pods\/[^/]+\/log(\?|$)/;
+
+export function apiServerOver(send: (request: KubeRequest) => Promise<string>): ApiServer {
+  return {
+    async request({ method, path, query, headers, body, timeoutMs, signal }) {
+      if (!path.startsWith('/')) throw new TypeError(`path ${JSON.stringify(path)} must start with a slash`);
+      const text = await send({ method, path, query, headers, body, timeoutMs, signal });
+      if (LOG_PATH.test(path)) return text;
+      const parsed = parseJson(z.unknown(), text);
+      return parsed === undefined ? text || undefined : parsed;
+    },
+    configuration: () => typedClientConfiguration(send),
+  };
+}
