@@ -1,4 +1,5 @@
 import { stringify } from 'yaml';
+import { YAML_WRITING } from '../kube/kubeconfig-document.ts';
 import type { OutputFlag } from './flags.ts';
 import { type Colour, paint, plain, print } from './terminal.ts';
 
@@ -36,9 +37,8 @@ export function printManifests(format: 'json' | 'yaml', items: object[]): void {
 
 /** Both writers leave some control characters raw. In double quotes, an escape keeps the value and spares the terminal. */
 export function serialize(format: 'json' | 'yaml', data: unknown): string {
-  // Kubernetes reads YAML 1.1, in which a bare `yes` or `on` is a boolean.
-  const yaml = { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false } as const;
-  const text = format === 'json' ? JSON.stringify(data, undefined, 2) : stringify(data, yaml).replace(/\n$/, '');
+  const text =
+    format === 'json' ? JSON.stringify(data, undefined, 2) : stringify(data, YAML_WRITING).replace(/\n$/, '');
   return text.replaceAll(/[\x7f-\x9f]/g, (character) => `\\u00${character.charCodeAt(0).toString(16)}`);
 }
 

@@ -25,6 +25,9 @@ export interface KubeconfigDocument {
   contexts: Map<string, Entry>;
 }
 
+/** For `stringify`. Kubernetes reads YAML 1.1, in which a bare `yes` or `on` is a boolean. */
+export const YAML_WRITING = { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false } as const;
+
 const LOOKS_LIKE_ONE = /\bclusters"?\s*:/;
 
 const name = z.string().nullish();

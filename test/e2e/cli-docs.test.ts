@@ -60,7 +60,11 @@ await Promise.all([
     secret('fleet', 'admin', { kubeconfig: admin }),
     secret('fleet', 'lab-etcd', { 'tls.crt': etcd.authority.cert, 'tls.key': etcd.authority.key }),
     ...['garden', 'seed'].map((name) =>
-      externalCluster('fleet', name, { kubeconfig: { secretRef: { name: 'admin' } } }),
+      externalCluster('fleet', name, {
+        kubeconfig: { secretRef: { name: 'admin' } },
+        // The first output may read neither Shoots nor Secrets.
+        outputs: [{ name: 'viewer', serviceAccount: { clusterRole: 'view' } }, { name: 'kubeconfig' }],
+      }),
     ),
   ]),
   workload.apply([
@@ -206,11 +210,13 @@ describe('using the clusters', { concurrent: true }, () => {
 
     // The copies outlive Kubermatic's own Secrets. A cluster without its Secret keeps no other back.
     await workload.delete('Secret', 'kubermatic/credential-k-eks');
+    await untilReady(hub, 'fleet/k-gke');
+    await hub.patch('ExternalCluster', 'fleet/k-gke', { spec: { inheritLabels: ['project-id', 'tier'] } });
     const again = await terminal.run('mooring migrate --from-context kkp --apply -f - < clusters.yaml');
-    expect(rowsOf(again.stdout).map((row) => row[2])).toEqual(['unchanged', 'failed', 'unchanged', 'unchanged']);
+    expect(rowsOf(again.stdout).map((row) => row[2])).toEqual(['unchanged', 'failed', 'exists', 'unchanged']);
     expect(again.code).toBe(1);
     expect(again.stderr).toMatch(
-      /^error: k-eks: there is no Secret kubermatic\/credential-k-eks.*\nWhat behaves differently:/,
+      /^error: k-eks: there is no Secret kubermatic\/credential-k-eks.*\nLeft k-gke .*\nWhat behaves differently:/,
     );
     for (const name of names) {
       await untilReady(hub, `fleet/${name}`);
@@ -267,7 +273,11 @@ test("etcd's alarm is a failure", async () => {
 
 test('release', async () => {
   await operator.stop();
-  expect(await terminal.ok('mooring release shop -y')).toBe('ExternalCluster fleet/shop released, 1 output orphaned\n');
+  expect(await terminal.run('mooring release shop -y')).toEqual({
+    code: 0,
+    stdout: 'ExternalCluster fleet/shop released, 1 output orphaned\n',
+    stderr: expect.stringMatching(/^warning: cannot tell whether the operator is stopped, as there is no Lease/),
+  });
   expect(await follow('release')).toContain('fleet/lab released');
   expect((await hub.list('ExternalCluster')).flatMap(({ metadata }) => metadata.finalizers ?? [])).toEqual([]);
 });

@@ -79,7 +79,13 @@ describe('with the operator running', { concurrent: true }, () => {
     expect(await terminal.mistake(`mooring import ${arn} --operator-identity`)).toContain(
       'already exists, and differs',
     );
+    expect(await terminal.mistake(`${command} --label team=a`)).toContain('differs in metadata.labels.team');
     expect(await terminal.mistake(`mooring import ${arn} --name b --service-account a`)).toContain('needs eks.roleArn');
+
+    const key = `${terminal.namespace}/my-shop`;
+    await hub.patch('ExternalCluster', key, { metadata: { finalizers: ['example.com/keep', 'mooring.dev/cleanup'] } });
+    await terminal.ok('kubectl delete xc my-shop --wait=false');
+    expect(await terminal.mistake(command)).toContain('is being deleted');
   });
 
   test('import --from-context copies one context with its files, however the kubeconfig was saved', async () => {
@@ -119,7 +125,11 @@ describe('with the operator running', { concurrent: true }, () => {
     expect(described).toMatchObject({ code: 0, stderr: expect.stringMatching(/^warning: Node pools are left out/) });
     expect(described.stdout).toMatch(/ProviderSynced +False +SecretNotFound .*create it/);
 
-    const checked = await terminal.run('mooring check zoo');
+    const [checked, typo] = await Promise.all([
+      terminal.run('mooring check zoo'),
+      terminal.run('mooring check zo -o json'),
+    ]);
+    expect([typo.code, JSON.parse(typo.stdout).at(-1)]).toMatchObject([1, { step: 'Cluster', result: 'failed' }]);
     expect(checked).toMatchObject({
       code: 1,
       stderr: expect.stringMatching(/^error: Secret: .*absent.*create it.*\n$/),
@@ -234,7 +244,8 @@ describe('with the operator running', { concurrent: true }, () => {
     await eventually(async () => {
       expect(atob((await hub.get('Secret', `${namespace}/lab-kubeconfig`)).data.value)).toContain(`:${relay.port}`);
     });
-    expect(await terminal.run(use)).toMatchObject({ code: 1, stderr: expect.stringContaining('new address or CA') });
+    const advice = `"mooring kubeconfig lab --merge --context hub -n ${namespace} --from-output kubeconfig"`;
+    expect(await terminal.run(use)).toMatchObject({ code: 1, stderr: expect.stringContaining(advice) });
     expect(JSON.parse(await terminal.ok(`${merge} && ${use}`)).kind).toBe('Namespace');
     await relay.stop();
   });
@@ -260,6 +271,24 @@ describe('with the operator running', { concurrent: true }, () => {
       expect(await readFile(join(terminal.home, name), 'utf8')).toBe(text);
   });
 
+  test('--merge keeps spec.proxyUrl for a Secret that is its own output, and knows whose current context wins', async () => {
+    const terminal = await Terminal.open(sandbox);
+    const { namespace } = terminal;
+    const proxy = await Relay.start(workload.port);
+    const proxyUrl = `http://127.0.0.1:${proxy.port}`;
+    await hub.apply([
+      secret(namespace, 'lab-kubeconfig', { value: await adminOf(workload) }),
+      externalCluster(namespace, 'lab', { kubeconfig: { secretRef: { name: 'lab-kubeconfig' } }, proxyUrl }),
+    ]);
+    await eventually(async () =>
+      expect((await untilReady(hub, `${namespace}/lab`, 'False')).status.outputs).toHaveLength(1),
+    );
+    const merge = 'echo --- >> config; KUBECONFIG=config:second mooring kubeconfig lab --merge --into second --use';
+    expect((await terminal.run(merge)).stderr).toMatch(/that file's current one\.\nwarning: an earlier file/);
+    expect(await terminal.ok('cat second')).toContain(`proxy-url: ${proxyUrl}\n`);
+    await proxy.stop();
+  });
+
   test('an exec output is printed, and cannot be merged', async () => {
     const { terminal, ready } = await withShop({}, { outputs: [{ name: 'people', exec: {} }] });
     await ready();
@@ -280,6 +309,12 @@ test('once the operator is stopped, status and check say so, and release lets go
   await eventually(async () => (await hub.list('Lease', { namespace: 'mooring-system' })).length > 0);
   expect(await terminal.ok('mooring check')).toMatch(/^ok +Leader .* holds Lease mooring-system\/mooring/m);
   expect(await terminal.mistake('mooring release --yes')).toContain('an operator holds Lease mooring-system/mooring');
+  await hub.apply(externalCluster(namespace, 'spare', { kubeconfig: { secretRef: { name: 'absent' } } }));
+  await hub.patch('ExternalCluster', `${namespace}/spare`, { metadata: { finalizers: ['mooring.dev/cleanup'] } });
+  expect(await terminal.ok('mooring release spare --yes --force')).toBe(
+    `ExternalCluster ${namespace}/spare released, 0 outputs orphaned\n`,
+  );
+  await hub.delete('ExternalCluster', `${namespace}/spare`);
 
   await leader.stop();
   await hub.apply({

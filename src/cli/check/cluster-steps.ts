@@ -6,6 +6,7 @@ import { findCondition } from '../../api/status.ts';
 import type { Endpoint } from '../../kube/access.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { ApiError, tolerate, TransportError } from '../../kube/errors.ts';
+import { ACCOUNT_NAMESPACE } from '../../outputs/service-account.ts';
 import { hostOf } from '../../runtime/addresses.ts';
 import { formatTime, systemClock } from '../../runtime/clock.ts';
 import { withDeadline } from '../../runtime/deadline.ts';
@@ -27,7 +28,6 @@ interface Right {
 
 const ROLE_BINDINGS = { group: 'rbac.authorization.k8s.io', resource: 'rolebindings' };
 const CLUSTER_ROLE_BINDINGS = { ...ROLE_BINDINGS, resource: 'clusterrolebindings' };
-const ACCOUNT_NAMESPACE = 'mooring-system';
 const LIST_NODES: Right = { verb: 'list', resource: 'nodes' };
 
 const selfReview = z.object({ status: z.object({ userInfo: z.object({ username: z.string() }) }) });

@@ -5,7 +5,7 @@ import { RenewingSource } from '../../kube/renewing-source.ts';
 import type { ObjectRef } from '../../kube/resource.ts';
 import { systemClock } from '../../runtime/clock.ts';
 import { clientFor, getCluster, type Hub } from './hub.ts';
-import { chooseOutput, readOutput, usable } from './read-output.ts';
+import { chooseOutput, chooseParentOutput, readOutput, usable } from './read-output.ts';
 
 export interface Connected {
   client: KubeClient;
@@ -22,6 +22,12 @@ export function connect(hub: Hub, cluster: ExternalCluster, output?: string): Co
   return { client: clientFor(source, hub.flags), source };
 }
 
+/** Calls a cluster that holds the objects of others: a management cluster, a seed or a garden. */
+export async function connectToParent(hub: Hub, name: string): Promise<KubeClient> {
+  const parent = await getCluster(hub, name);
+  return connect(hub, parent, chooseParentOutput(parent).name).client;
+}
+
 /** Where a cluster's Cluster API objects would be: beside its Secret, which is called `<Cluster>-kubeconfig`. */
 export async function managementOf(
   hub: Hub,
@@ -30,6 +36,5 @@ export async function managementOf(
   const { secretRef, from } = spec.kubeconfig ?? {};
   const name = /^(.+)-kubeconfig$/.exec(secretRef?.name ?? '')?.[1] ?? metadata.name;
   if (!from) return { client: hub.client, object: { namespace: metadata.namespace, name } };
-  const { client } = connect(hub, await getCluster(hub, from.cluster));
-  return { client, object: { namespace: from.namespace, name } };
+  return { client: await connectToParent(hub, from.cluster), object: { namespace: from.namespace, name } };
 }

@@ -8,6 +8,7 @@ import { readKubeconfig } from '../../kube/kubeconfig-read.ts';
 import { pickKubeconfig } from '../../kube/kubeconfig-secret.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { locate } from '../../kube/user-files.ts';
+import { isServedByInput, planOutput } from '../../outputs/plan.ts';
 import { formatTime } from '../../runtime/clock.ts';
 import type { Hub } from './hub.ts';
 import { readinessOf } from './readiness.ts';
@@ -20,6 +21,8 @@ export interface StoredOutput {
   key: string;
   kubeconfig: string;
   context: string | undefined;
+  /** `spec.proxyUrl`, for a Secret that the operator does not write and so cannot put it in. */
+  proxyUrl: string | undefined;
   expiresAt: string | undefined;
 }
 
@@ -41,6 +44,14 @@ export function chooseOutput({ metadata, spec }: ExternalCluster, name: string |
   throw new Error(`${lack}: ${names ? `use one of ${names}` : 'add {name: kubeconfig} to spec.outputs'}`);
 }
 
+/** For reading another cluster's objects in this one, which the role of a `serviceAccount` output seldom allows. */
+export function chooseParentOutput(cluster: ExternalCluster): Output {
+  const own = cluster.spec.outputs.find(
+    ({ format, exec, serviceAccount }) => KUBECONFIG_FORMATS.includes(format) && !exec && !serviceAccount,
+  );
+  return own ?? chooseOutput(cluster, undefined);
+}
+
 export async function readOutput(hub: Hub, cluster: ExternalCluster, entry: Output): Promise<StoredOutput> {
   const place = cluster.status?.outputs?.find(({ name }) => name === entry.name);
   const secret = place && (await hub.client.get(secrets, { namespace: place.namespace, name: place.secretName }));
@@ -51,21 +62,21 @@ export async function readOutput(hub: Hub, cluster: ExternalCluster, entry: Outp
   }
   const key = keyOf(secret.metadata);
   // The default output may be the very Secret that the cluster is read from, with that one's key and contexts.
-  const source = cluster.spec.kubeconfig;
-  const input =
-    source && !source.from && key === keyOf({ ...cluster.metadata, ...source.secretRef }) ? source : undefined;
+  const { kubeconfig, proxyUrl } = cluster.spec;
+  const input = kubeconfig && isServedByInput(planOutput(entry, cluster, {})) ? kubeconfig : undefined;
   const { text } = locate(`Secret ${key}`, () => pickKubeconfig(textOf(secret), input?.secretRef.key));
   const expiresAt = secret.metadata.annotations?.[ANNOTATION.expiresAt];
-  return { entry, key, kubeconfig: text, context: input?.context, expiresAt };
+  return { entry, key, kubeconfig: text, context: input?.context, proxyUrl: input && proxyUrl, expiresAt };
 }
 
 /** Reads it as data, as the operator would. Throws unless it holds a credential that has not run out. */
 export function usable(
-  { entry, key, kubeconfig, context, expiresAt: stated }: StoredOutput,
+  { entry, key, kubeconfig, context, proxyUrl, expiresAt: stated }: StoredOutput,
   now: number,
 ): UsableOutput {
   if (entry.exec) throw new Error(`output ${entry.name} holds no credential, as it uses exec: choose --from-output`);
   const access = locate(`Secret ${key}`, () => readKubeconfig(kubeconfig, { context, allowInsecureTls: true }));
+  if (proxyUrl !== undefined) access.endpoint = { ...access.endpoint, proxyUrl };
   const expiresAt = Date.parse(stated ?? '') || credentialLife(access.credential).expiresAt;
   if (expiresAt !== undefined && expiresAt <= now) {
     throw new Error(`the credential in Secret ${key} ran out at ${formatTime(expiresAt)}: see "mooring status"`);

@@ -2,8 +2,8 @@ import { z } from 'zod';
 import { externalClusters } from '../../api/external-cluster.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import type { Resource } from '../../kube/resource.ts';
-import { connect } from '../fleet/connect.ts';
-import { getCluster, type Hub } from '../fleet/hub.ts';
+import { connectToParent } from '../fleet/connect.ts';
+import type { Hub } from '../fleet/hub.ts';
 import type { Found } from './source.ts';
 
 function gardenResource<T>(kind: string, plural: string, schema: z.ZodType<T>): Resource<T> {
@@ -32,7 +32,7 @@ const projects = gardenResource(
 export async function fromShoot(hub: Hub, key: string, gardenName: string): Promise<Found> {
   const [, namespace, name] = /^([^/]+)\/([^/]+)$/.exec(key) ?? [];
   if (!namespace || !name) throw new Error('write --shoot as NAMESPACE/NAME, like garden-dev/shop');
-  const garden = connect(hub, await getCluster(hub, gardenName)).client;
+  const garden = await connectToParent(hub, gardenName);
   const shoot = await garden.get(shoots, { namespace, name });
   if (!shoot)
     throw new Error(`there is no Shoot ${key} in ${gardenName}: check the name, and that --garden is the garden`);
