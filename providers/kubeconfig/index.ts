@@ -1,4 +1,3 @@
-import { lookup } from 'node:dns/promises';
 import type { ProviderBlocks } from '../../src/api/provider-blocks.ts';
 import { ProviderError, type Providers, type Target } from '../../src/api/provider.ts';
 import type { Access } from '../../src/kube/access.ts';
@@ -8,6 +7,7 @@ import { pickKubeconfig } from '../../src/kube/kubeconfig-secret.ts';
 import { hostOf } from '../../src/runtime/addresses.ts';
 import { type Clock, systemClock } from '../../src/runtime/clock.ts';
 import { withDeadline } from '../../src/runtime/deadline.ts';
+import { addressesOf } from '../../src/runtime/lookup.ts';
 
 type Block = ProviderBlocks['kubeconfig'];
 
@@ -36,7 +36,7 @@ export function createKubeconfigProvider(options: {
     if (!access) return undefined;
     const host = hostOf(new URL(access.endpoint.server));
     try {
-      await withDeadline({ clock, ms: LOOKUP_TIMEOUT_MS, signal: target.signal }, () => lookup(host));
+      await withDeadline({ clock, ms: LOOKUP_TIMEOUT_MS, signal: target.signal }, () => addressesOf(host));
       return access;
     } catch {
       target.signal.throwIfAborted();
@@ -77,7 +77,8 @@ async function readSecret(
   let place = secretLabel(ref.name, block.from);
   try {
     const { key, text } = pickKubeconfig(data, ref.key);
-    place += `, key ${key}`;
+    // Another cluster's Secret can have any text for its only key.
+    if (key === ref.key || /^[-\w.]{1,63}$/.test(key)) place += `, key ${key}`;
     return readKubeconfig(text, options);
   } catch (error) {
     throw error instanceof KubeconfigError ? new ProviderError('InvalidSecret', `${place}: ${error.message}`) : error;

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { backoffDelay } from '../runtime/backoff.ts';
 import { sleep } from '../runtime/clock.ts';
 import { type Access, type AccessSource, sameAccess } from './access.ts';
-import { ApiError, hasStatus, tolerate, TransportError } from './errors.ts';
+import { ApiError, hasStatus, ReplyTooLongError, tolerate, TransportError } from './errors.ts';
 import { parseJson } from './json.ts';
 import { type ObjectMeta, type ObjectRef, pathOf, type Resource, type Stored } from './resource.ts';
 import type { KubeRequest, Transport } from './transport.ts';
@@ -99,13 +99,19 @@ export class KubeClient {
     const path = pathOf(resource, { namespace });
     let room = LONGEST_LIST.fullReplies * this.#transport.maxReplyBytes;
     let next: string | undefined;
+    let limit = PAGE_SIZE;
     for (let count = 0; count < LONGEST_LIST.pages && room > 0; count++) {
       const text = await this.text({
         path,
-        query: { labelSelector, fieldSelector, limit: PAGE_SIZE, continue: next },
+        query: { labelSelector, fieldSelector, limit, continue: next },
         headers: resource.metadataOnly ? acceptAs('PartialObjectMetadataList') : {},
         signal,
+      }).catch((error: unknown) => {
+        if (!(error instanceof ReplyTooLongError) || limit === 1) throw error;
       });
+      // Or a few large objects of one tenant would keep everyone's from being listed.
+      limit = text === undefined ? Math.ceil(limit / 10) : Math.min(2 * limit, PAGE_SIZE);
+      if (text === undefined) continue;
       const page = parseJson(listPage, text);
       if (!page) throw unexpectedReply(path);
       yield page;
@@ -116,9 +122,9 @@ export class KubeClient {
     throw new TransportError('ConnectionFailed', `the list of ${path} is too long`);
   }
 
-  create<T>(resource: Resource<T>, manifest: Manifest): Promise<T> {
+  create<T>(resource: Resource<T>, manifest: Manifest, query?: { dryRun: 'All' }): Promise<T> {
     const path = pathOf(resource, { namespace: manifest.metadata.namespace });
-    return this.json(resource.schema, { method: 'POST', path, body: typed(resource, manifest) });
+    return this.json(resource.schema, { method: 'POST', path, query, body: typed(resource, manifest) });
   }
 
   /** Replaces the object, or its subresource, provided that it is still at the manifest's resourceVersion. */

@@ -1,8 +1,8 @@
-import dns from 'node:dns';
 import { isIP, type LookupFunction } from 'node:net';
 import { checkServerIdentity, type ConnectionOptions } from 'node:tls';
 import { Client, type Dispatcher, ProxyAgent } from 'undici';
 import { type AddressRanges, hostOf } from '../runtime/addresses.ts';
+import { addressesOf } from '../runtime/lookup.ts';
 import { proxyFromEnvironment } from '../runtime/proxy.ts';
 import type { Access, Endpoint } from './access.ts';
 import { TransportError } from './errors.ts';
@@ -54,12 +54,20 @@ export function describePeer(endpoint: Endpoint): string {
 function proxyFor({ server, proxyUrl }: Endpoint): URL | undefined {
   const text = proxyUrl ?? proxyFromEnvironment(new URL(server));
   if (text === undefined) return undefined;
-  if (URL.canParse(text)) return new URL(text);
+  const url = URL.parse(text);
+  if (url && isDecodable(`${url.username}:${url.password}`)) return url;
   const source = proxyUrl === undefined ? 'HTTPS_PROXY' : "the cluster's proxy";
-  throw new TransportError(
-    'ConnectionFailed',
-    `${source} is no valid URL: write it like http://proxy.example.com:3128`,
-  );
+  const mend = url ? 'write a % in its user or password as %25' : 'write it like http://proxy.example.com:3128';
+  throw new TransportError('ConnectionFailed', `${source} is no valid URL: ${mend}`);
+}
+
+function isDecodable(text: string): boolean {
+  try {
+    decodeURIComponent(text);
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 /** An address may be looked for in the certificate, but not be sent as the server's name. */
@@ -73,12 +81,14 @@ function guard(url: URL, denied: AddressRanges | undefined): { lookup?: LookupFu
   if (!denied) return {};
   if (denied.has(hostOf(url))) throw refusal(hostOf(url));
   return {
-    lookup: (host, options, callback) =>
-      dns.lookup(host, options, (error, found, family) => {
-        if (error) return callback(error, found, family);
-        const addresses = typeof found === 'string' ? [found] : found.map(({ address }) => address);
-        callback(addresses.some((address) => denied.has(address)) ? refusal(host) : null, found, family);
-      }),
+    lookup: (host, { all }, callback) =>
+      void addressesOf(host).then(
+        (found) => {
+          const error = found.some(({ address }) => denied.has(address)) ? refusal(host) : null;
+          callback(error, all ? found : (found[0]?.address ?? ''), found[0]?.family);
+        },
+        (error: NodeJS.ErrnoException) => callback(error, []),
+      ),
   };
 }
 

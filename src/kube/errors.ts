@@ -44,6 +44,16 @@ export class TransportError extends Error {
   }
 }
 
+export class ReplyTooLongError extends TransportError {
+  constructor(maxBytes: number) {
+    super('ConnectionFailed', `the reply is over the limit of ${maxBytes / 2 ** 20} MiB`);
+  }
+}
+
+export function isTimeout(error: unknown): error is TransportError {
+  return error instanceof TransportError && error.reason === 'Timeout';
+}
+
 const DNS_CODE = /^(ENOTFOUND|EAI_\w+)$/;
 const TIMEOUT_CODE = /^(ETIMEDOUT|UND_ERR_\w+_TIMEOUT)$/;
 const TLS_CODE = /CERT|TLS|SSL|UNABLE_TO_|SELF_SIGNED|INVALID_(CA|PURPOSE)|^EPROTO$/;

@@ -1,5 +1,5 @@
 import type { Dispatcher } from 'undici';
-import { TransportError } from './errors.ts';
+import { ReplyTooLongError } from './errors.ts';
 
 export interface Reply {
   status: number;
@@ -30,8 +30,7 @@ export function readReply(
       [kept, size, rest] = [[], 0, rest.subarray(end + 1)];
     }
     kept.push(rest);
-    if ((size += rest.length) <= maxBytes) return;
-    throw new TransportError('ConnectionFailed', `the reply is over the limit of ${maxBytes / 2 ** 20} MiB`);
+    if ((size += rest.length) > maxBytes) throw new ReplyTooLongError(maxBytes);
   };
   return new Promise((resolve, reject) => {
     socket.dispatch(request, {

@@ -123,12 +123,13 @@ export class Transport {
   }
 
   #headers({ credential: { token } }: Access, request: KubeRequest): Record<string, string> {
+    const own = Object.entries(request.headers ?? {}).map(([name, value]) => [name.toLowerCase(), value] as const);
     return {
       accept: 'application/json',
       'user-agent': this.#options.userAgent,
       ...(token !== undefined && { authorization: `Bearer ${token}` }),
       ...(request.body !== undefined && { 'content-type': 'application/json' }),
-      ...request.headers,
+      ...Object.fromEntries(own),
     };
   }
 

@@ -125,6 +125,16 @@ test('a list follows its pages, and fails whole', async () => {
   await expect(client.list(secrets)).rejects.toThrow('410');
 });
 
+test('a page that is over the limit is asked for in smaller parts', async () => {
+  const tooLong = { body: { metadata: {}, filler: 'a'.repeat(20_000) } };
+  const page = (next: string) => ({ body: { metadata: { continue: next }, items: [{ metadata }] } });
+  const { client, requests } = await clientOf([tooLong, tooLong, page('a'), page(''), tooLong]);
+  expect(await client.list(secrets)).toHaveLength(2);
+  await expect(client.list(secrets)).rejects.toThrow('over the limit');
+  const limits = requests.map(({ url = '' }) => Number(/limit=(\d+)/.exec(url)?.[1]));
+  expect(limits).toEqual([500, 50, 5, 10, 500, 50, 5, 1]);
+});
+
 test.for([
   ['small', 0, 1000],
   ['large', 9900, 17],

@@ -37,13 +37,14 @@ test("sends the server's path prefix, an encoded query, the token and JSON", asy
     method: 'POST',
     path: '/api',
     query: { labelSelector: 'a=b&c', unset: undefined },
+    headers: { 'Content-Type': 'application/merge-patch+json' },
     body: { name: 'größe' },
   });
   expect(reply).toBe('{"name":"größe"}');
   expect(requests[0]?.url).toBe('/k8s/c-1/api?labelSelector=a%3Db%26c');
   expect(requests[0]?.headers).toMatchObject({
     authorization: 'Bearer first',
-    'content-type': 'application/json',
+    'content-type': 'application/merge-patch+json',
     'user-agent': 'test',
   });
 });
@@ -326,6 +327,14 @@ describe('a proxy', () => {
     expect(await outcomeOf(named)).toMatchObject({ reason: 'DNSFailed' });
     expect(await outcomeOf(edited(named, { proxyUrl: `http://${own.host}` }))).toBe('ok');
     expect([ambient.tunnels.length, own.tunnels.length]).toEqual([1, 2]);
+  });
+
+  test('whose password has a bare % is refused, with the mend', async () => {
+    const { access } = await serve();
+    expect(await outcomeOf(edited(access, { proxyUrl: 'http://ann:50%off@127.0.0.1:1' }))).toMatchObject({
+      reason: 'ConnectionFailed',
+      message: expect.stringContaining('%25'),
+    });
   });
 
   test.for([403, 407, 502])('that answers %s is named, without its password or its words', async (status) => {
