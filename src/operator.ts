@@ -87,6 +87,7 @@ export async function runOperator(options: OperatorOptions, signal: AbortSignal)
     if (options.leaderElect) {
       state = 'standing by';
       leadership = await elect(process, new KubeClient(transport, config.source), signal);
+      state = 'starting';
     }
     await work(process, leadership, signal, () => (state = 'working'));
   } catch (error) {
@@ -155,6 +156,8 @@ async function assemble(
   const caches = await startCaches({ clock, log, hub, watchNamespaces, outputNamespaces, signal });
   const inputSecrets = new InputSecrets(hub, caches);
   const environment: ProviderEnvironment = { clock, onCloudCall: (...call) => metrics.countCloudCall(...call) };
+  const mayOutput = (from: string, to: string): boolean =>
+    from === to || allowedOutputs.some((grant) => grant.to === to && (grant.from === '*' || grant.from === from));
   const clusterLimits = {
     timeoutMs: CLUSTER_TIMEOUT_MS,
     maxReplyBytes: MAX_CLUSTER_REPLY_BYTES,
@@ -175,12 +178,14 @@ async function assemble(
     },
     inputSecrets,
     identities: new Identities({ clock, hub, inputSecrets, operatorIdentityNamespaces }),
-    outputSecrets: new OutputSecrets(hub, caches.outputs, (key) => caches.secretVersions.get(key) !== undefined),
+    outputSecrets: new OutputSecrets(hub, caches.outputs, {
+      exists: (key) => caches.secretVersions.get(key) !== undefined,
+      mayOutput,
+    }),
     outputProfiles: new OutputProfiles(hub, caches.profiles, () => caches.watchProfiles()),
     selector: options.selector,
     hubName: options.hubName,
-    mayOutput: (from, to) =>
-      from === to || allowedOutputs.some((grant) => grant.to === to && (grant.from === '*' || grant.from === from)),
+    mayOutput,
     openTransport: () => new Transport({ clock, userAgent, beforeWrite, ...clusterLimits }),
   };
 }

@@ -1,5 +1,6 @@
 import { ProviderError } from '../api/provider.ts';
-import { type ApiError, hasStatus } from '../kube/errors.ts';
+import { type ApiError, hasStatus, isTimeout } from '../kube/errors.ts';
+import { messageOf } from '../runtime/errors.ts';
 
 /** The mend for a request that the hub's RBAC refused. The hub's own words name the verb, resource and namespace. */
 export function missingRight(error: unknown): string | undefined {
@@ -7,10 +8,16 @@ export function missingRight(error: unknown): string | undefined {
   return `${error.message}: add that verb to the operator's RBAC`;
 }
 
-/** Rethrows an error of the hub, as the user's to mend if a right is missing. */
+/** Rethrows an error of the hub. What may last, such as a missing right or a broken webhook, is for a status to tell. */
 export function deniedByHub(error: unknown): never {
-  const message = missingRight(error);
-  throw message === undefined ? error : new ProviderError('NotPermitted', message);
+  const right = missingRight(error);
+  if (right) throw new ProviderError('NotPermitted', right);
+  if (isTimeout(error) || hasStatus(error, 500)) {
+    throw new ProviderError('CloudUnavailable', `the hub does not give the credentials: ${wordsOf(error)}`);
+  }
+  throw isRejection(error)
+    ? new ProviderError('NotPermitted', `the hub refuses the credentials: ${wordsOf(error)}`)
+    : error;
 }
 
 /** Whether the hub turned a write down, rather than being busy, away, or ahead of our cache. */
@@ -19,6 +26,6 @@ export function isRejection(error: unknown): error is ApiError {
 }
 
 /** The hub's words, less anything long enough to be a credential: an admission policy may quote what it was sent. */
-export function wordsOf(error: ApiError): string {
-  return error.message.replaceAll(/[\w+/=.~-]{80,}/g, '…');
+export function wordsOf(error: unknown): string {
+  return messageOf(error).replaceAll(/[\w+/=.~-]{80,}/g, '…');
 }

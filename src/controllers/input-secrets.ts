@@ -8,6 +8,7 @@ import { keyOf, type ObjectMeta, type ObjectRef, type Stored } from '../kube/res
 import type { Store } from '../kube/store.ts';
 import { digest } from '../runtime/digest.ts';
 import { deniedByHub } from './hub-errors.ts';
+import { hasFinalizer } from './finalizer.ts';
 
 interface User {
   metadata: ObjectMeta;
@@ -31,6 +32,8 @@ export class InputSecrets {
   readonly #hub: KubeClient;
   readonly #versions: Store<Stored>;
   readonly #read = new Map<string, Promise<InputSecret | undefined>>();
+  /** The UIDs of the objects that have released their inputs, until they are gone. */
+  readonly #finished = new Set<string>();
   /** The objects that name the Secret with this key. */
   readonly clustersUsing: (key: string) => ExternalCluster[];
   readonly discoveriesUsing: (key: string) => ClusterDiscovery[];
@@ -44,6 +47,7 @@ export class InputSecrets {
 
     secretVersions.subscribe((before) => before && this.#read.delete(keyOf(before.metadata)));
     const forgetUnused = (before: User | undefined, after: User | undefined): void => {
+      if (before && before.metadata.uid !== after?.metadata.uid) this.#finished.delete(before.metadata.uid);
       if (before?.metadata.generation === after?.metadata.generation) return;
       for (const key of inputKeys(before)) if (this.#usersOf(key).length === 0) this.#read.delete(key);
     };
@@ -66,8 +70,12 @@ export class InputSecrets {
 
   /** For an object that is being deleted: deletes those of its inputs that ask to go with their last user. */
   async release(user: User): Promise<void> {
+    this.#finished.add(user.metadata.uid);
+    // One that is being deleted may still have to sign in, to revoke its accounts.
+    const isStillUsing = (other: User): boolean =>
+      !other.metadata.deletionTimestamp || (hasFinalizer(other) && !this.#finished.has(other.metadata.uid));
     for (const at of inputsOf(user)) {
-      if (this.#usersOf(keyOf(at)).some(({ metadata }) => !metadata.deletionTimestamp)) continue;
+      if (this.#usersOf(keyOf(at)).some(isStillUsing)) continue;
       const secret = await this.#hub.get(secrets, at);
       if (secret?.metadata.labels?.[LABEL.deleteWhenUnused] === 'true')
         await this.#hub.delete(secrets, secret.metadata);

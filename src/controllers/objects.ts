@@ -3,15 +3,15 @@ import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { FINALIZER, MANAGER } from '../api/names.ts';
 import { type BareObject, bareResource } from '../kube/core.ts';
-import { hasStatus, tolerate } from '../kube/errors.ts';
+import { hasStatus, isTimeout, tolerate } from '../kube/errors.ts';
 import { asStored } from '../kube/json.ts';
 import { keyOf, type Resource } from '../kube/resource.ts';
 import { matchesSelector } from '../kube/selector.ts';
 import type { Store } from '../kube/store.ts';
 import { formatTime } from '../runtime/clock.ts';
-import { messageOf } from '../runtime/errors.ts';
 import { type Priority, WorkQueue } from '../runtime/queue.ts';
 import type { Context } from './context.ts';
+import { hasFinalizer } from './finalizer.ts';
 import { isRejection, wordsOf } from './hub-errors.ts';
 
 export interface Event {
@@ -59,7 +59,7 @@ export class Objects<T extends BareObject & { status?: unknown }> {
       handle: (key, priority) => metrics.timeReconcile(controller, () => reconcile(key, priority)),
       // A conflict only means that the cache was behind.
       onError: (key, error) =>
-        log[hasStatus(error, 409) ? 'debug' : 'error']({ kind, key, error: messageOf(error) }, 'reconcile failed'),
+        log[hasStatus(error, 409) ? 'debug' : 'error']({ kind, key, error: wordsOf(error) }, 'reconcile failed'),
     });
     metrics.followQueue(controller, queue);
     this.#store.subscribe((before, after) => {
@@ -80,17 +80,17 @@ export class Objects<T extends BareObject & { status?: unknown }> {
     await tolerate(this.#setFinalizers(object, finalizers), 404);
   }
 
-  /** Skips a step that the hub keeps refusing, since deletion must end. */
+  /** Skips a step that the hub keeps refusing or leaving unanswered, since deletion must end. */
   async attemptCleanup<Result>(object: T, step: Promise<Result>): Promise<Result | undefined> {
     try {
       return await step;
     } catch (error) {
-      if (!isRejection(error)) throw error;
+      if (!isRejection(error) && !isTimeout(error)) throw error;
       const now = this.#context.clock.monotonic();
       const since = this.#firstRefusedAt.get(object) ?? now;
       this.#firstRefusedAt.set(object, since);
       if (now - since < PATIENCE_MS) throw error;
-      const message = `the hub refused a step of the cleanup, which is left to you: ${wordsOf(error)}`;
+      const message = `a step of the cleanup failed at the hub, and is left to you: ${wordsOf(error)}`;
       await this.announce(object, { type: 'Warning', reason: 'CleanupSkipped', message });
       return undefined;
     }
@@ -127,7 +127,7 @@ export class Objects<T extends BareObject & { status?: unknown }> {
         lastTimestamp: time,
       });
     } catch (error) {
-      log.warn({ ...about, error: messageOf(error) }, 'cannot record an Event');
+      log.warn({ ...about, error: wordsOf(error) }, 'cannot record an Event');
     }
   }
 
@@ -139,10 +139,6 @@ export class Objects<T extends BareObject & { status?: unknown }> {
     const patch = { metadata: { resourceVersion: metadata.resourceVersion, finalizers } };
     return this.#context.hub.patch(this.#resource, metadata, patch);
   }
-}
-
-export function hasFinalizer({ metadata }: BareObject): boolean {
-  return metadata.finalizers?.includes(FINALIZER) ?? false;
 }
 
 /** Deletion raises the generation too. */

@@ -1,11 +1,10 @@
 import type { ExternalCluster } from '../api/external-cluster.ts';
 import type { Format } from '../api/output.ts';
-import type { Credential, Endpoint } from '../kube/access.ts';
+import type { Access, Credential, Endpoint } from '../kube/access.ts';
 import { type BareObject, type Secret, textOf, toBase64 } from '../kube/core.ts';
 import { keyOf, type ObjectRef } from '../kube/resource.ts';
-import { digest } from '../runtime/digest.ts';
 import { FORMATS } from './formats.ts';
-import { type Receipt, receiptOf } from './marks.ts';
+import { fingerprint, type Receipt, receiptOf } from './marks.ts';
 import type { OutputPlan } from './plan.ts';
 
 /** What is written down about a credential, beside it. */
@@ -62,25 +61,29 @@ export function contentOf(plan: OutputPlan, secret: Secret): Content {
 
 /** Takes back the longest-lived credential from that source, of those that the outputs hold just as we wrote them. */
 export function adoptCredential(cluster: BareObject, outputs: Secret[], source: string): HeldCredential | undefined {
-  const intact = outputs.flatMap((secret) => {
-    const { format, credential } = receiptOf(secret) ?? {};
-    if (!format || credential?.source !== source) return [];
-    const { checksum, ...provenance } = credential;
-    return checksum === checksumOf(cluster, format, secret.data, provenance) ? [{ secret, format, provenance }] : [];
-  });
-  const [best] = intact.toSorted((a, b) => (b.provenance.expiresAt ?? 0) - (a.provenance.expiresAt ?? 0));
-  if (!best) return undefined;
-  const { endpoint, credential } = FORMATS[best.format].read(textOf(best.secret));
-  return { ...best.provenance, credential, ...(!best.provenance.renewable && { endpoint }) };
+  const expiryOf = (secret: Secret): number => receiptOf(secret)?.credential?.expiresAt ?? 0;
+  for (const secret of outputs.toSorted((a, b) => expiryOf(b) - expiryOf(a))) {
+    const written = receiptOf(secret)?.credential;
+    const access = written?.source === source && accessIn(cluster, secret);
+    if (!access) continue;
+    const { checksum: _, ...provenance } = written;
+    if (provenance.renewable) return { ...provenance, credential: access.credential };
+    // Only the provider may say that TLS need not be verified, as the grant may have been withdrawn.
+    if (!access.endpoint.insecure) return { ...provenance, ...access };
+  }
+  return undefined;
 }
 
-/** The address and CA in an output, if it holds a credential and is just as we wrote it. */
-export function addressIn(cluster: BareObject, secret: Secret): Pick<Endpoint, 'server' | 'ca'> | undefined {
+/** What an output holds, if it has a credential and is just as we wrote it. Its tenant can forge that, so it is checked too. */
+export function accessIn(cluster: BareObject, secret: Secret): Access | undefined {
   const { format, credential } = receiptOf(secret) ?? {};
   if (!format || !credential || credential.checksum !== checksumOf(cluster, format, secret.data, credential))
     return undefined;
-  const { server, ca } = FORMATS[format].read(textOf(secret)).endpoint;
-  return { server, ca };
+  try {
+    return FORMATS[format].read(textOf(secret));
+  } catch {
+    return undefined;
+  }
 }
 
 /** The `source` of the provider's own credential. */
@@ -91,11 +94,6 @@ export function providerSource(cluster: ExternalCluster, block: object): string 
 /** The `source` of a `serviceAccount` output's token, which outlasts a change of role. */
 export function accountSource(cluster: BareObject, output: string, account: ObjectRef, ttl: string): string {
   return fingerprint(cluster, output, keyOf(account), ttl);
-}
-
-/** A short stand-in for values. The object's UID keys it, which a reader of another namespace's outputs does not know. */
-export function fingerprint(cluster: BareObject, ...values: unknown[]): string {
-  return digest(cluster.metadata.uid, values).slice(0, 24);
 }
 
 function checksumOf(cluster: BareObject, format: Format, data: Secret['data'], provenance: Provenance): string {

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import type { Format } from '../api/output.ts';
 import type { Access, Credential, Endpoint } from '../kube/access.ts';
 import { fromBase64, toBase64 } from '../kube/core.ts';
-import { credentialOf, endpointOf } from '../kube/kubeconfig-entries.ts';
+import { checkedCredential, credentialOf, endpointOf } from '../kube/kubeconfig-entries.ts';
 import { userEntry, writeKubeconfig } from '../kube/kubeconfig-write.ts';
 import { argocdExecConfig, execStanza } from './exec.ts';
 import type { OutputPlan } from './plan.ts';
@@ -17,7 +17,7 @@ interface SecretFormat {
   labels?(plan: OutputPlan): Record<string, string>;
   /** Pure: the same input gives the same bytes. An `exec` output has no credential. */
   render(plan: OutputPlan, endpoint: Endpoint, credential: Credential | undefined): Values;
-  /** The inverse of `render`, for values that are known to be just as it wrote them. */
+  /** The inverse of `render`. Throws for what it would not have written. */
   read(values: Values): Access;
 }
 
@@ -65,7 +65,7 @@ const mounted: SecretFormat = {
   }),
   read: (values) => ({
     endpoint: readKubeconfig(values.kubeconfig).endpoint,
-    credential: joinCredential(values.token, values['tls.crt'], values['tls.key']),
+    credential: checkedCredential(values.token, values['tls.crt'], values['tls.key']),
   }),
 };
 
@@ -76,7 +76,7 @@ const argocdConfig = z.object({
   tlsClientConfig: z.object({
     insecure: z.boolean(),
     serverName: z.string().optional(),
-    caData: pem,
+    caData: z.string().optional(),
     certData: pem,
     keyData: pem,
   }),
@@ -106,16 +106,16 @@ const argocd: SecretFormat = {
   read({ server = '', config = '' }) {
     const { bearerToken, proxyUrl, tlsClientConfig } = argocdConfig.parse(JSON.parse(config));
     const { insecure, serverName, caData, certData, keyData } = tlsClientConfig;
-    return {
-      endpoint: { server, ca: caData, serverName, proxyUrl, insecure },
-      credential: joinCredential(bearerToken, certData, keyData),
-    };
+    const endpoint = endpointOf({
+      server,
+      'certificate-authority-data': caData,
+      'tls-server-name': serverName,
+      'proxy-url': proxyUrl,
+      'insecure-skip-tls-verify': String(insecure),
+    });
+    return { endpoint, credential: checkedCredential(bearerToken, certData, keyData) };
   },
 };
-
-function joinCredential(token: string | undefined, cert: string | undefined, key: string | undefined): Credential {
-  return { ...(token && { token }), ...(cert && key && { clientCertificate: { cert, key } }) };
-}
 
 export const FORMATS: Record<Format, SecretFormat> = {
   Kubeconfig: kubeconfig,

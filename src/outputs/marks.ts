@@ -5,8 +5,11 @@ import { ANNOTATION, API_VERSION, LABEL, MANAGER } from '../api/names.ts';
 import { deletionPolicy, format } from '../api/output.ts';
 import type { BareObject } from '../kube/core.ts';
 import { parseJson } from '../kube/json.ts';
-import { keyOf, type ObjectMeta, type OwnerReference } from '../kube/resource.ts';
+import { keyOf, type ObjectMeta, type ObjectRef, type OwnerReference } from '../kube/resource.ts';
 import { formatTime } from '../runtime/clock.ts';
+import { digest } from '../runtime/digest.ts';
+
+export const MOST_RETIRING = 16;
 
 /** What an output records on itself, so that neither a restart nor its cleanup depends on the status or the spec. */
 const receipt = z.object({
@@ -14,6 +17,8 @@ const receipt = z.object({
   cluster: z.string(),
   /** `namespace/name` of the output. A copy that someone made elsewhere is not ours. */
   at: z.string(),
+  /** In another namespace than the ExternalCluster's: shows that we wrote it, and not whoever may write there. */
+  seal: z.string().optional(),
   output: z.string(),
   format,
   deletionPolicy,
@@ -23,7 +28,7 @@ const receipt = z.object({
   /** The output whose ServiceAccount, made by us, this token belongs to. */
   account: dnsLabel.optional(),
   /** Earlier values of `account`, until they are revoked. */
-  retiring: z.array(dnsLabel).optional(),
+  retiring: z.array(dnsLabel).max(MOST_RETIRING).optional(),
   credential: z
     .object({
       source: z.string(),
@@ -69,13 +74,26 @@ export function isOutputOf(output: BareObject, cluster: Owner): boolean {
   return ownerOf(output) === keyOf(cluster.metadata);
 }
 
+export function isSealedBy(output: BareObject, cluster: BareObject): boolean {
+  return receiptOf(output)?.seal === sealOf(cluster, output.metadata);
+}
+
+/** A short stand-in for values. The object's UID keys it, which a reader of another namespace's outputs does not know. */
+export function fingerprint(cluster: BareObject, ...values: unknown[]): string {
+  return digest(cluster.metadata.uid, values).slice(0, 24);
+}
+
+function sealOf(cluster: BareObject, at: ObjectRef): string {
+  return fingerprint(cluster, keyOf(at));
+}
+
 export interface Marks {
   cluster: BareObject;
   namespace: string;
   name: string;
   labels: Labels;
   annotations: Labels;
-  receipt: Omit<Receipt, 'cluster' | 'at' | 'labels' | 'annotations'>;
+  receipt: Omit<Receipt, 'cluster' | 'at' | 'seal' | 'labels' | 'annotations'>;
 }
 
 type Marked = Pick<ObjectMeta, 'namespace' | 'name' | 'labels' | 'annotations' | 'ownerReferences'>;
@@ -89,6 +107,7 @@ export function marked(existing: BareObject | undefined, marks: Marks): Marked {
   const written: Receipt = {
     cluster: keyOf(cluster.metadata),
     at: keyOf({ namespace, name }),
+    seal: namespace === cluster.metadata.namespace ? undefined : sealOf(cluster, marks),
     ...marks.receipt,
     labels: nonEmpty(Object.keys(labels).toSorted()),
     annotations: nonEmpty(Object.keys(annotations).toSorted()),

@@ -1,36 +1,60 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { KubeClient } from '../kube/client.ts';
-import { type Secret, secrets } from '../kube/core.ts';
-import { hasStatus } from '../kube/errors.ts';
+import { type BareObject, type Secret, secrets } from '../kube/core.ts';
+import { hasStatus, tolerate } from '../kube/errors.ts';
 import { keyOf, type ObjectRef } from '../kube/resource.ts';
 import type { Store } from '../kube/store.ts';
 import type { Content } from './content.ts';
 import { OutputError } from './errors.ts';
 import { FORMATS } from './formats.ts';
-import { hasMarks, isOutputOf, marked, nonEmpty, ownerOf, receiptOf, userMarksOf } from './marks.ts';
+import {
+  hasMarks,
+  isOutputOf,
+  isSealedBy,
+  marked,
+  MOST_RETIRING,
+  nonEmpty,
+  ownerOf,
+  receiptOf,
+  userMarksOf,
+} from './marks.ts';
 import type { OutputPlan } from './plan.ts';
+
+interface Surroundings {
+  /** Knows of the Secrets that lack our labels. */
+  exists: (key: string) => boolean;
+  mayOutput: (from: string, to: string) => boolean;
+}
 
 /** The one place that writes the outputs' Secrets. */
 export class OutputSecrets {
   readonly #hub: KubeClient;
   readonly #store: Store<Secret>;
-  readonly #exists: (key: string) => boolean;
-  /** The outputs of the ExternalCluster with this key, wherever they are. */
-  readonly of: (cluster: string) => Secret[];
+  readonly #surroundings: Surroundings;
+  readonly #claimingToBeOf: (cluster: string) => Secret[];
 
-  /** `store` has the Secrets with our labels, and `exists` knows of the others. */
-  constructor(hub: KubeClient, store: Store<Secret>, exists: (key: string) => boolean) {
+  /** `store` has the Secrets with our labels. */
+  constructor(hub: KubeClient, store: Store<Secret>, surroundings: Surroundings) {
     this.#hub = hub;
     this.#store = store;
-    this.#exists = exists;
+    this.#surroundings = surroundings;
     // Labels alone make a Secret ours only where the spec aims an output. Elsewhere it is someone's copy.
-    this.of = store.index((secret) => [(receiptOf(secret) && ownerOf(secret)) ?? []].flat());
+    this.#claimingToBeOf = store.index((secret) => [(receiptOf(secret) && ownerOf(secret)) ?? []].flat());
+  }
+
+  /** An ExternalCluster's outputs, wherever they are. Where it may not write, or no longer, only the seal is believed. */
+  of(cluster: BareObject): Secret[] {
+    return this.#claimingToBeOf(keyOf(cluster.metadata)).filter(
+      (secret) =>
+        this.#surroundings.mayOutput(cluster.metadata.namespace, secret.metadata.namespace) ||
+        isSealedBy(secret, cluster),
+    );
   }
 
   /** Whatever Secret has this name, ours or not. */
   async find(at: ObjectRef): Promise<Secret | undefined> {
     const key = keyOf(at);
-    return this.#store.get(key) ?? (this.#exists(key) ? this.#hub.get(secrets, at) : undefined);
+    return this.#store.get(key) ?? (this.#surroundings.exists(key) ? this.#hub.get(secrets, at) : undefined);
   }
 
   /** Makes the Secret what it should be, with no write if it is. `existing` is what `find` gave. */
@@ -52,14 +76,25 @@ export class OutputSecrets {
     const metadata = marked(existing, {
       ...plan,
       labels: { ...FORMATS[format].labels?.(plan), ...plan.labels },
-      receipt: { output, format, deletionPolicy, account, retiring: nonEmpty(retiring), credential },
+      receipt: {
+        output,
+        format,
+        deletionPolicy,
+        account,
+        retiring: nonEmpty(retiring.slice(0, MOST_RETIRING)),
+        credential,
+      },
     });
     const sameContent = existing?.type === type && isDeepStrictEqual(existing.data, data);
     if (existing && sameContent && hasMarks(existing, metadata)) return;
 
     // Neither the type nor the data of an immutable Secret can be updated.
     const inPlace = existing && (sameContent || (existing.type === type && !existing.immutable));
-    if (existing && !inPlace) await this.#hub.delete(secrets, existing.metadata);
+    if (existing && !inPlace) {
+      // Admission comes before the name is found taken, so this tells whether its successor would be let in.
+      await tolerate(this.#hub.create(secrets, { metadata, type, data }, { dryRun: 'All' }), 409);
+      await this.#hub.delete(secrets, existing.metadata);
+    }
     try {
       await this.#store.write(keyOf(plan), () =>
         inPlace

@@ -5,7 +5,7 @@ import { GROUP, LABEL, MANAGER } from '../api/names.ts';
 import type { DeletionPolicy } from '../api/output.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { type BareObject, bareResource, namespaces, serviceAccounts } from '../kube/core.ts';
-import { hasStatus, tolerate } from '../kube/errors.ts';
+import { ApiError, hasStatus, tolerate, TransportError } from '../kube/errors.ts';
 import { keyOf, objectMeta, type ObjectRef, type Resource } from '../kube/resource.ts';
 import { digest } from '../runtime/digest.ts';
 import { OutputError } from './errors.ts';
@@ -63,7 +63,7 @@ export async function ensureAccount(
       missing.push(namespace);
     }
   }
-  for (const { metadata } of unwanted.values()) await client.delete(kindAt(metadata), metadata);
+  for (const found of unwanted.values()) await remove(client, kindAt(found.metadata), found, 'Delete');
   if (missing.length === 0) return;
   const message = `the cluster has no namespace ${missing.join(', ')}: create it, or correct serviceAccount.namespaces`;
   throw new OutputError('NamespaceNotFound', message);
@@ -71,14 +71,27 @@ export async function ensureAccount(
 
 /** Deletes the account and its bindings, which revokes its tokens, or leaves them without our labels. */
 export async function removeAccount(client: KubeClient, account: Account, policy: DeletionPolicy): Promise<void> {
-  const remove = async (resource: Resource<unknown>, { metadata }: BareObject): Promise<void> => {
-    if (policy === 'Delete') return client.delete(resource, metadata);
-    const labels = { [LABEL.managedBy]: null, [ACCOUNT_LABEL]: null };
-    await tolerate(client.patch(resource, metadata, { metadata: { uid: metadata.uid, labels } }), 404);
-  };
   const existing = await client.get(serviceAccounts, account);
-  if (existing && isOurs(existing, account)) await remove(serviceAccounts, existing);
-  for (const found of await bindingsOf(client, account)) await remove(kindAt(found.metadata), found);
+  if (existing && isOurs(existing, account)) await remove(client, serviceAccounts, existing, policy);
+  for (const found of await bindingsOf(client, account)) await remove(client, kindAt(found.metadata), found, policy);
+}
+
+async function remove(
+  client: KubeClient,
+  resource: Resource<unknown>,
+  { metadata }: BareObject,
+  policy: DeletionPolicy,
+): Promise<void> {
+  const labels = { [LABEL.managedBy]: null, [ACCOUNT_LABEL]: null };
+  try {
+    if (policy === 'Delete') await client.delete(resource, metadata);
+    else await tolerate(client.patch(resource, metadata, { metadata: { uid: metadata.uid, labels } }), 404);
+  } catch (error) {
+    // The usual message has the object's name, which here is the cluster's own text.
+    const what = `the removal of a ${resource.kind}`;
+    if (error instanceof ApiError) throw new ApiError(`${what} was answered with ${error.status}`, error.status);
+    throw new TransportError('ConnectionFailed', `${what} failed`, { cause: error });
+  }
 }
 
 async function assertRoleExists(client: KubeClient, name: string): Promise<void> {

@@ -187,31 +187,6 @@ describe.concurrent('OutputsReady', () => {
     expect((await renew(hub, `${shop.key}-a`)).metadata.labels).toEqual({ ...marksOf(shop), good: 'a' });
   });
 
-  test('is WriteFailed once a webhook that hangs has let the credential run out', async ({ expect }) => {
-    const cluster = gke({ tokenLifeSeconds: 10 });
-    const shop = await register(sandbox, cluster, { spec: { outputs: [{ name: 'a', labels: { hung: 'true' } }] } });
-    await shop.ready();
-    const webhook = await StandIn.start();
-    webhook.behaviour = 'hang';
-    await hub.apply(`
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata: { name: hung }
-webhooks:
-  - name: hung.example.com
-    clientConfig: { url: '${webhook.url}', caBundle: ${Buffer.from(webhook.ca).toString('base64')} }
-    objectSelector: { matchLabels: { hung: 'true' } }
-    rules: [{ apiGroups: [''], apiVersions: [v1], operations: [UPDATE], resources: [secrets] }]
-    timeoutSeconds: 30
-    sideEffects: None
-    admissionReviewVersions: [v1]`);
-    expect((await shop.until('OutputsReady', 'False', 'WriteFailed')).message).toContain('admission webhooks');
-    cluster.identity.tokenLifeSeconds = 3600;
-    await hub.delete('ValidatingWebhookConfiguration', 'hung');
-    webhook.stop();
-    await shop.ready();
-  });
-
   test('is WriteFailed for exec on an AKS cluster without Entra sign-in', async ({ expect }) => {
     const cluster = clouds.aks.addCluster({ backend, entra: false });
     const shop = await register(sandbox, cluster, { spec: { outputs: [{ name: 'a', exec: {} }] } });

@@ -1,6 +1,7 @@
 import { describe, test } from 'vitest';
 import { parse } from 'yaml';
 import { type ApiServer, eventually, type Json, startSandbox } from '../sandbox/index.ts';
+import { renderKubeconfig } from '../sandbox/kubeconfig.ts';
 import { conditionOf, register, Registration } from '../support/registration.ts';
 import { more, Rig } from '../support/rig.ts';
 
@@ -92,6 +93,20 @@ describe.concurrent('from', () => {
     expect(await rig.whoami(shop)).toBe('second');
   });
 
+  test('reads again as a token nears its end, with no 401 to tell of it', async ({ expect }) => {
+    const { namespace, backend, registerGarden } = await planted();
+    const iat = Math.floor(Date.now() / 1000);
+    const claims = Buffer.from(JSON.stringify({ iat, exp: iat + 10 })).toString('base64url');
+    const token = rig.unspeakable(`e30.${claims}.signature`);
+    backend.tokens.set(token, 'first');
+    await store(garden, namespace, 'shop', renderKubeconfig(backend, { token }));
+    await registerGarden();
+    const shop = await registerChild(namespace, 'shop', 'garden');
+    await eventually(async () => (await shop.get()).status.identity === 'first');
+    await store(garden, namespace, 'shop', rig.kubeconfigFor(backend));
+    await eventually(async () => expect((await shop.ready()).status.identity).toBe('admin'));
+  });
+
   test('a cycle is refused, until it is broken', async ({ expect }) => {
     const { namespace, registerGarden } = await planted();
     const shop = await registerChild(namespace, 'shop', 'garden');
@@ -171,6 +186,46 @@ describe.concurrent('from', () => {
     await registerGarden();
     const shop = await registerChild(namespace, 'shop', 'garden', { internalSecretRef: { name: 'internal' } });
     expect((await shop.ready()).status).toMatchObject({ identity: 'insider', endpoint: backend.url });
+  });
+});
+
+describe.concurrent('a serviceAccount output', () => {
+  const outputs = [{ name: 'kubeconfig', serviceAccount: { clusterRole: 'view' } }];
+
+  test("never pairs one cluster's token with another's address", async ({ expect }) => {
+    const shop = await register(sandbox, await adminOf(garden), { spec: { outputs } });
+    await shop.ready();
+    const token = await shop.token();
+    await shop.setInput({ value: await adminOf(seed) });
+    await eventually(async () => (await shop.token()) !== token);
+    const pairs = () =>
+      rig.kubeconfigs(shop).map(({ clusters, users }) => [clusters[0].cluster.server, users[0].user.token === token]);
+    await eventually(() =>
+      expect(pairs()).toEqual([
+        [garden.url, true],
+        [seed.url, false],
+      ]),
+    );
+  });
+
+  test('is revoked before an input that it shares is deleted as unused', async ({ expect }) => {
+    const shop = await register(sandbox, await adminOf(garden), { spec: { outputs } });
+    await shop.ready();
+    const { namespace } = shop;
+    const spec = { kubeconfig: { secretRef: { name: 'shop-input' } } };
+    const other = await register(sandbox, '', { namespace, name: 'other', spec });
+    await other.ready();
+    await hub.patch('Secret', `${shop.key}-input`, {
+      metadata: { labels: { 'mooring.dev/delete-when-unused': 'true' } },
+    });
+    // Out of every shard, it is as if it were further back in the queue.
+    await hub.patch('ExternalCluster', shop.key, { metadata: { labels: { shard: 'none' } } });
+    await hub.delete('ExternalCluster', shop.key);
+    await other.delete();
+    await hub.patch('ExternalCluster', shop.key, { metadata: { labels: { shard: null } } });
+    await eventually(async () => (await shop.get()) === undefined);
+    expect(await garden.get('ServiceAccount', `mooring-system/mooring.${namespace}.shop.kubeconfig`)).toBeUndefined();
+    expect(await hub.get('Secret', `${shop.key}-input`)).toBeUndefined();
   });
 });
 

@@ -86,10 +86,13 @@ describe.concurrent('with the CRDs', () => {
     expect(await hub.list('Lease', { namespace: 'mooring-system' })).toEqual([]);
   });
 
-  test('it lives but is not ready while it may not list, says what to add, and heals', async () => {
+  test('a leader lives but is not ready while it may not list, says what to add, and heals', async () => {
     const { hub } = sandbox;
     const kubeconfig = await kubeconfigFor(await hub.authority.issueClient({ user: 'newcomer' }));
-    const args = ['--watch-namespace', await sandbox.namespace()];
+    const namespace = await sandbox.namespace();
+    await hub.kubectl(['create', 'role', 'lease', '-n', namespace, '--verb=*', '--resource=leases']);
+    await hub.kubectl(['create', 'rolebinding', 'lease', '-n', namespace, '--role=lease', '--user=newcomer']);
+    const args = ['--watch-namespace', namespace, '--leader-elect', '--leader-elect-namespace', namespace];
     const operator = await sandbox.startOperator({ kubeconfig, args, wait: false });
     await eventually(() => expect(operator.stdout).toMatch(/cannot list resource .*externalclusters.*add that verb/));
     expect(await fetchText(`${operator.url}/healthz`)).toBe('ok\n');

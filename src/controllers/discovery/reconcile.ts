@@ -1,6 +1,6 @@
 import type { ClusterDiscovery } from '../../api/cluster-discovery.ts';
 import { findCondition } from '../../api/status.ts';
-import { hasFinalizer } from '../objects.ts';
+import { hasFinalizer } from '../finalizer.ts';
 import { alignChildren, eachInTurn, type Hub } from './align.ts';
 import type { Searches } from './searches.ts';
 import { isRefusal, pausedStatus, statusOf } from './status.ts';
@@ -46,15 +46,11 @@ export async function reconcile(hub: Hub, searches: Searches, key: string): Prom
 
 async function cleanUp(hub: Hub, discovery: ClusterDiscovery): Promise<void> {
   const { context, objects, children } = hub;
-  const { deletionPolicy, credentials } = discovery.spec;
-  const all = children.of(discovery);
-  const steps = all.map((child) => () => {
+  const { deletionPolicy } = discovery.spec;
+  const steps = children.of(discovery).map((child) => () => {
     const step = deletionPolicy === 'Delete' ? children.delete(child) : children.orphan(child);
     return objects.attemptCleanup(discovery, step);
   });
   await eachInTurn(hub, discovery, steps);
-  // A child needs the Secret for its own cleanup, and releases it afterwards.
-  const secret = credentials.secretRef?.name;
-  if (all.some((child) => hasFinalizer(child) && child.spec.credentials?.secretRef?.name === secret)) return;
   await objects.attemptCleanup(discovery, context.inputSecrets.release(discovery));
 }

@@ -11,7 +11,7 @@ import { type BackoffPolicy, backoffDelay } from '../../runtime/backoff.ts';
 import type { Loop } from '../../runtime/loop.ts';
 import type { Connection } from './connection.ts';
 import { identify } from './questions.ts';
-import type { AccountState } from './record.ts';
+import { accountIssuer, type Problem } from './record.ts';
 import { renewalTime, waitFor } from './renewal-time.ts';
 import { loopOf, type Tracked } from './tracked.ts';
 
@@ -19,8 +19,6 @@ const RETRY: BackoffPolicy = { firstMs: 500, maxMs: 15_000 };
 /** In probe intervals: how often the token is tried, and how often the bindings are compared with the spec. */
 const TRY_EVERY = 3;
 const BIND_EVERY = 30;
-
-type Problem = NonNullable<AccountState['problem']>;
 
 const WAITING: Problem = { reason: 'Pending', message: 'waiting for the cluster, to make the token' };
 
@@ -52,7 +50,7 @@ export class AccountToken {
     this.isManaged = spec.existing === undefined;
     this.#account = spec.existing ?? accountOf(context.hubName, cluster, output);
     this.#source = accountSource(cluster, output, this.#account, spec.ttl);
-    this.#token = adoptCredential(cluster, context.outputSecrets.of(keyOf(cluster.metadata)), this.#source);
+    this.#token = adoptCredential(cluster, context.outputSecrets.of(cluster), this.#source);
     const stored = findCondition(cluster.status, 'OutputsReady');
     this.#isGood = stored?.status === 'True' && stored.observedGeneration === cluster.metadata.generation;
     this.#report(this.#isGood ? undefined : WAITING);
@@ -65,16 +63,14 @@ export class AccountToken {
     this.loop.wake();
   }
 
-  /** Drops the token. The next is minted once the cluster accepts us. */
-  forget(): void {
-    this.#token = undefined;
-    this.#isGood = false;
-    this.#report(WAITING);
-  }
-
   async #step(): Promise<number> {
     const { cluster, record, signal } = this.#tracked;
     const intervalMs = parseDuration(cluster.spec.health.interval);
+    if (this.#token && record.issued && this.#token.issuer !== this.#issuer()) {
+      this.#token = undefined;
+      this.#isGood = false;
+      this.#report(WAITING);
+    }
     // The probe wakes us when the cluster is back. It backs off, though, which a token that is due cannot wait for.
     const isConnected = record.reachable?.status === 'True' && record.authenticated?.status === 'True';
     if (!isConnected && (!this.#token || !this.#isDue())) return this.#untilDue();
@@ -123,12 +119,17 @@ export class AccountToken {
   async #mint(): Promise<void> {
     const { context, cluster } = this.#tracked;
     const expirationSeconds = Math.ceil(parseDuration(this.#spec.ttl) / 1000);
-    const issuedAt = context.clock.now();
+    const [issuedAt, issuer] = [context.clock.now(), this.#issuer()];
     const { token, expiresAt } = await requestToken(this.#connection.client, this.#account, { expirationSeconds });
     if (!(await this.#isAccepted(token))) throw new OutputError('TokenRejected', this.#rejection());
     const renewAt = renewalTime(issuedAt, expiresAt, keyOf(cluster.metadata));
-    this.#token = { credential: { token }, source: this.#source, renewable: true, expiresAt, renewAt };
+    this.#token = { credential: { token }, source: this.#source, issuer, renewable: true, expiresAt, renewAt };
     this.#unwanted = undefined;
+  }
+
+  #issuer(): string {
+    const { cluster, record } = this.#tracked;
+    return accountIssuer(cluster, record.facts, record.issued?.endpoint);
   }
 
   async #isAccepted(token: string): Promise<boolean> {

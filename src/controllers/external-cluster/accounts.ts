@@ -57,10 +57,6 @@ export class Accounts {
     this.#tokens.get(output)?.force();
   }
 
-  forget(): void {
-    for (const token of this.#tokens.values()) token.forget();
-  }
-
   async idle(): Promise<void> {
     for (const { loop } of this.#tokens.values()) await loop.idle();
   }

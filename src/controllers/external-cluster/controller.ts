@@ -40,7 +40,7 @@ export function startExternalClusterController(context: Context): Controller {
   });
 
   const earliest = (cluster: ExternalCluster, time: 'renewAt' | 'expiresAt'): number => {
-    const receipts = context.outputSecrets.of(keyOf(cluster.metadata)).map(receiptOf);
+    const receipts = context.outputSecrets.of(cluster).map(receiptOf);
     return Math.min(...receipts.map((receipt) => receipt?.credential?.[time] ?? Infinity));
   };
   metrics.followFleet({ clusters: () => objects.all(), earliestExpiry: (cluster) => earliest(cluster, 'expiresAt') });

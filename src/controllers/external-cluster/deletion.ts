@@ -37,8 +37,11 @@ export class Deletions {
     );
     if (ended.includes(false)) return false;
 
-    for (const secret of outputs)
-      await this.#objects.attemptCleanup(cluster, removeOutput(hub, secret, policyOf(cluster, secret)));
+    await Promise.all(
+      outputs.map((secret) =>
+        this.#objects.attemptCleanup(cluster, removeOutput(hub, secret, policyOf(cluster, secret))),
+      ),
+    );
     // A profile whose Secret someone has deleted.
     for (const plan of plans.filter(({ spec }) => spec.format === 'ClusterProfile')) {
       await this.#objects.attemptCleanup(
@@ -53,7 +56,7 @@ export class Deletions {
   /** The cache lacks a Secret whose labels were removed, or whose creation landed after we had given up on it. */
   async #findOutputs(cluster: ExternalCluster, plans: OutputPlan[]): Promise<Secret[]> {
     const { hub, outputSecrets } = this.#context;
-    const outputs = outputSecrets.of(keyOf(cluster.metadata));
+    const outputs = outputSecrets.of(cluster);
     for (const plan of plans) {
       if (outputs.some(({ metadata }) => keyOf(metadata) === keyOf(plan))) continue;
       const secret = await this.#objects.attemptCleanup(cluster, hub.get(secrets, plan));

@@ -8,7 +8,7 @@ import { type OutputState, type Pass, wantsAccount } from './outputs.ts';
 
 /** Removes the outputs and accounts that the spec has left behind. An account goes before the Secret that tells of it. */
 export async function removeLeftovers({ context, cluster, tracker }: Pass, states: OutputState[]): Promise<void> {
-  const outputs = context.outputSecrets.of(keyOf(cluster.metadata));
+  const outputs = context.outputSecrets.of(cluster);
   const wanted = new Set(states.flatMap(({ at }) => (at ? keyOf(at) : [])));
   // An output that moves keeps its old Secret until the new one is there.
   const unwritten = new Set(states.flatMap(({ name, exists }) => (exists ? [] : name)));

@@ -1,18 +1,10 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { ExternalCluster } from '../../api/external-cluster.ts';
 import { ANNOTATION } from '../../api/names.ts';
 import type { Output } from '../../api/output.ts';
 import type { Secret } from '../../kube/core.ts';
-import { TransportError } from '../../kube/errors.ts';
+import { hasStatus, isTimeout } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resource.ts';
-import {
-  addressIn,
-  type Content,
-  contentOf,
-  hasExpired,
-  type HeldCredential,
-  renderContent,
-} from '../../outputs/content.ts';
+import { type Content, hasExpired } from '../../outputs/content.ts';
 import { OutputError } from '../../outputs/errors.ts';
 import { receiptOf } from '../../outputs/marks.ts';
 import { isServedByInput, namespaceOf, type OutputPlan, planOutput } from '../../outputs/plan.ts';
@@ -21,7 +13,8 @@ import { assertOurs } from '../../outputs/secrets.ts';
 import { formatTime } from '../../runtime/clock.ts';
 import type { Context } from '../context.ts';
 import { isRejection, missingRight, wordsOf } from '../hub-errors.ts';
-import { type AccountState, type ClusterRecord, publishedEndpoint } from './record.ts';
+import { chooseContent } from './output-content.ts';
+import { type ClusterRecord, type Problem, publishedEndpoint } from './record.ts';
 import type { Tracker } from './tracker.ts';
 
 /** How one entry of `spec.outputs` stands after a reconcile. */
@@ -30,7 +23,7 @@ export interface OutputState {
   /** Where its Secret belongs, if that can be told. */
   at?: { namespace: string; name: string };
   exists: boolean;
-  problem?: AccountState['problem'];
+  problem?: Problem;
 }
 
 /** What one reconcile goes by, from start to end. */
@@ -43,20 +36,22 @@ export interface Pass {
   now: number;
 }
 
-const WAITING = { reason: 'Pending', message: 'waiting for an address and a credential that works' } as const;
-const SLOW = {
-  reason: 'WriteFailed',
-  message: 'the hub does not answer the write in time: check its admission webhooks',
-} as const;
+/** A write that was neither made nor refused. */
+type Stalled = OutputState & { stall?: unknown };
+
+/** How long such a write is only tried again, since most are a cache that is behind or a hub that is restarting. */
+const PATIENCE_MS = 15_000;
 
 /** Writes each output that differs from what it should be. One that fails does not hold up the others. */
 export async function writeOutputs(pass: Pass): Promise<OutputState[]> {
+  const { context, cluster, tracker } = pass;
   const taken = new Map<string, string>();
-  const results = await Promise.allSettled(pass.cluster.spec.outputs.map((output) => writeOutput(pass, output, taken)));
-  return results.map((result) => {
-    if (result.status === 'rejected') throw result.reason;
-    return result.value;
-  });
+  const started = context.clock.monotonic();
+  const states = await Promise.all(cluster.spec.outputs.map((output) => writeOutput(pass, output, taken)));
+  const stall = states.find((state) => state.stall)?.stall;
+  tracker.stalledSince = stall ? (tracker.stalledSince ?? started) : undefined;
+  if (stall && context.clock.monotonic() - (tracker.stalledSince ?? started) < PATIENCE_MS) throw stall;
+  return states;
 }
 
 /** Throws an `OutputError` for an output that the object may not have. */
@@ -70,7 +65,7 @@ export function permittedPlan(
   throw new OutputError('NotPermitted', message);
 }
 
-async function writeOutput(pass: Pass, output: Output, taken: Map<string, string>): Promise<OutputState> {
+async function writeOutput(pass: Pass, output: Output, taken: Map<string, string>): Promise<Stalled> {
   const state: OutputState = { name: output.name, exists: false };
   let isUsable = true;
   try {
@@ -86,46 +81,17 @@ async function writeOutput(pass: Pass, output: Output, taken: Map<string, string
     if (existing) assertOurs(existing, plan);
     state.exists = existing !== undefined;
     isUsable = state.exists && !hasExpired(receiptOf(existing)?.credential, pass.now);
-    const { content, problem } = chooseContent(pass, plan, existing);
+    const { content, problem } = chooseContent(plan, existing, pass.record, pass.now);
     if (content) await writeSecret(pass, plan, existing, content);
     state.exists = content !== undefined;
     if (content?.format === 'ClusterProfile') await writeProfile(pass, plan);
     return { ...state, problem };
   } catch (error) {
-    // A slow write is only tried again, until the consumer is left with nothing.
-    if (!isUsable && error instanceof TransportError && error.reason === 'Timeout') return { ...state, problem: SLOW };
-    return { ...state, problem: explain(error, namespaceOf(output, pass.cluster)) };
+    const problem = explainRefusal(error, namespaceOf(output, pass.cluster));
+    if (problem) return { ...state, problem };
+    // There is no patience once the consumer is left with nothing.
+    return { ...state, problem: explainStall(error), stall: !isUsable && isTimeout(error) ? undefined : error };
   }
-}
-
-/** Without a live credential, a Secret keeps what it has: an output is never withdrawn. */
-function chooseContent(
-  { cluster, record, now }: Pass,
-  plan: OutputPlan,
-  existing: Secret | undefined,
-): { content?: Content; problem?: OutputState['problem'] } {
-  const { name, exec, serviceAccount } = plan.spec;
-  const endpoint = publishedEndpoint(cluster, record);
-  const account = serviceAccount && record.accounts[name];
-  const held = exec ? undefined : credentialFor(plan.spec, record);
-  if (endpoint && (exec || (held && !hasExpired(held, now)))) {
-    const content = renderContent(plan, endpoint, held);
-    // The status is written last, so an output may be ahead of what was recalled from it.
-    const mayBeAhead = record.isRecalled && existing && !isDeepStrictEqual(existing.data, content.data);
-    const own = mayBeAhead && addressIn(cluster, existing);
-    return { content: own ? renderContent(plan, { ...endpoint, ...own }, held) : content, problem: account?.problem };
-  }
-
-  const content = existing && contentOf(plan, existing);
-  if (account?.problem && account.problem.reason !== 'Pending') return { content, problem: account.problem };
-  const last = held ?? content?.credential;
-  if (last?.expiresAt === undefined || !hasExpired(last, now)) return { content, problem: WAITING };
-  const message = `its credential ran out at ${formatTime(last.expiresAt)}, and no new one can be had: see the other conditions`;
-  return { content, problem: { reason: 'CredentialExpired', message } };
-}
-
-function credentialFor({ name, serviceAccount }: Output, record: ClusterRecord): HeldCredential | undefined {
-  return serviceAccount ? record.accounts[name]?.token : record.published;
 }
 
 async function writeSecret(
@@ -167,14 +133,22 @@ async function writeProfile({ context, cluster, record, isSettled, now }: Pass, 
   await context.outputProfiles.write(plan, { endpoint, version: record.version, healthy: record.reachable, now });
 }
 
-/** Rethrows what is no fault of this output's, for the whole reconcile to be tried again. */
-function explain(error: unknown, namespace: string): OutputState['problem'] {
+function explainRefusal(error: unknown, namespace: string): Problem | undefined {
   if (error instanceof OutputError) return { reason: error.reason, message: error.message };
-  if (!isRejection(error)) throw error;
+  if (!isRejection(error)) return undefined;
   const right = missingRight(error);
   if (right) return { reason: 'NotPermitted', message: right };
   if (error.status !== 404) return { reason: 'WriteFailed', message: `the hub refused the write: ${wordsOf(error)}` };
   // Otherwise the Secret went while we were updating it.
-  if (!error.message.startsWith('namespaces ')) throw error;
+  if (!error.message.startsWith('namespaces ')) return undefined;
   return { reason: 'NamespaceNotFound', message: `the hub has no namespace ${namespace}: create it` };
+}
+
+function explainStall(error: unknown): Problem {
+  const message = isTimeout(error)
+    ? 'the hub does not answer the write in time: check its admission webhooks'
+    : hasStatus(error, 409)
+      ? 'the write keeps meeting a conflict: look for a finalizer on the Secret, or another controller that edits it'
+      : `the write keeps failing: ${wordsOf(error)}`;
+  return { reason: 'WriteFailed', message };
 }

@@ -5,15 +5,18 @@ import type { Access, Endpoint } from '../../kube/access.ts';
 import { fromBase64 } from '../../kube/core.ts';
 import type { HeldCredential } from '../../outputs/content.ts';
 import type { OutputError } from '../../outputs/errors.ts';
+import { fingerprint } from '../../outputs/marks.ts';
 
 export type Failure = Pick<ProviderError, 'reason' | 'message'>;
 
 export type OwnCredential = HeldCredential & Pick<IssuedCredential, 'internal' | 'ifRefused'>;
 
+export type Problem = Pick<OutputError, 'reason' | 'message'>;
+
 /** Where one `serviceAccount` output stands inside the cluster. */
-export interface AccountState {
+interface AccountState {
   token?: HeldCredential;
-  problem?: Pick<OutputError, 'reason' | 'message'>;
+  problem?: Problem;
 }
 
 /** All that is known of one cluster. Each loop fills its own part, and the reconcile only reads. Never changed in place. */
@@ -82,6 +85,14 @@ export function publishedEndpoint({ spec }: ExternalCluster, record: ClusterReco
 export function ownAccess({ spec }: ExternalCluster, { issued, facts }: ClusterRecord): Access | undefined {
   const { endpoint = facts.endpoint, credential } = issued?.internal ?? issued ?? {};
   return endpoint && credential && { endpoint: behind(spec.proxyUrl, endpoint), credential };
+}
+
+/**
+ * Stands for the cluster that a ServiceAccount's token comes from, and the only one that may see it. A kubeconfig can
+ * be aimed at another cluster before we learn that one's id, so there it is the address.
+ */
+export function accountIssuer(cluster: ExternalCluster, facts: ClusterFacts, endpoint: Endpoint | undefined): string {
+  return fingerprint(cluster, cluster.spec.kubeconfig ? endpoint?.server : facts.id);
 }
 
 function behind(proxyUrl: string | undefined, endpoint: Endpoint): Endpoint {

@@ -2,7 +2,8 @@ import { isDeepStrictEqual } from 'node:util';
 import { type IssuedCredential, ProviderError } from '../../api/provider.ts';
 import { type Credential, sameCredential } from '../../kube/access.ts';
 import { keyOf } from '../../kube/resource.ts';
-import { fingerprint, hasExpired, providerSource } from '../../outputs/content.ts';
+import { hasExpired, providerSource } from '../../outputs/content.ts';
+import { fingerprint } from '../../outputs/marks.ts';
 import { type BackoffPolicy, backoffDelay } from '../../runtime/backoff.ts';
 import type { Loop } from '../../runtime/loop.ts';
 import type { OwnCredential } from './record.ts';
@@ -106,9 +107,11 @@ export class Renewal {
   }
 
   #untilDue(): number {
-    const { context, record } = this.#tracked;
+    const { context, cluster, record } = this.#tracked;
     const { renewable, renewAt } = record.issued ?? {};
-    return renewable && renewAt !== undefined ? waitFor(renewAt, context.clock.now()) : Infinity;
+    // No watch tells us when a Secret in another cluster gets its next credential.
+    const isOursToFetch = renewable || cluster.spec.kubeconfig?.from;
+    return isOursToFetch && renewAt !== undefined ? waitFor(renewAt, context.clock.now()) : Infinity;
   }
 
   async #renewIfNeeded(): Promise<void> {

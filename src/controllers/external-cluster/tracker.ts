@@ -40,6 +40,8 @@ export class Tracker implements Tracked {
   record: ClusterRecord;
   /** Whether each loop has had its first say, so that the record is fit to be reported. */
   isSettled = false;
+  /** Monotonic. Since when each reconcile has failed to get an answer for some output. */
+  stalledSince: number | undefined;
   readonly #poll: Poll;
   readonly #probe: Probe | undefined;
   readonly #onChange: () => void;
@@ -55,7 +57,7 @@ export class Tracker implements Tracked {
     this.#onChange = onChange;
 
     this.renewal = new Renewal(this);
-    const adopted = adoptCredential(cluster, context.outputSecrets.of(keyOf(cluster.metadata)), this.renewal.source);
+    const adopted = adoptCredential(cluster, context.outputSecrets.of(cluster), this.renewal.source);
     this.record = { ...recordFromStatus(cluster), issued: adopted, published: adopted };
     this.connection = new Connection(this, this.renewal);
     this.#poll = new Poll(this, { onReplaced: () => this.#forget(), onAnswer: () => this.#onPolled() });
@@ -131,7 +133,6 @@ export class Tracker implements Tracked {
   #forget(): void {
     const verdicts = { reachable: undefined, authenticated: undefined, identity: undefined, nodes: undefined };
     this.update({ issued: undefined, published: undefined, ...verdicts });
-    this.accounts.forget();
   }
 
   #onPolled(): void {

@@ -5,6 +5,7 @@ import { type ExternalCluster, externalClusterSpec } from '../../../src/api/exte
 import { externalClusterStatus, fails, findCondition, holds, phase } from '../../../src/api/status.ts';
 import { eventsFor } from '../../../src/controllers/external-cluster/events.ts';
 import type { OutputState } from '../../../src/controllers/external-cluster/outputs.ts';
+import { PHASE_AFTER } from '../../../src/controllers/external-cluster/poll.ts';
 import { type ClusterRecord, recordFromStatus } from '../../../src/controllers/external-cluster/record.ts';
 import { renewalTime, warningTime } from '../../../src/controllers/external-cluster/renewal-time.ts';
 import { nextDeadline, pausedStatus, statusOf } from '../../../src/controllers/external-cluster/status.ts';
@@ -158,7 +159,8 @@ describe('for any record', () => {
       fc.property(findings, (found) => {
         const cluster = clusterOf(found.cluster.spec, asStored(statusOf(found)));
         const { pollFailure, renewFailure, issued, published } = found.record;
-        const answered = pollFailure ? {} : { phase: found.record.phase };
+        const isOutage = cluster.spec.eks && pollFailure && !PHASE_AFTER[pollFailure.reason];
+        const answered = isOutage ? {} : { phase: found.record.phase };
         const record = { ...recordFromStatus(cluster), ...answered, pollFailure, renewFailure, issued, published };
         expect(asStored(statusOf({ ...found, cluster, record, now: NOW + 1000 }))).toEqual(cluster.status);
       }),

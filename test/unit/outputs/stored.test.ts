@@ -6,6 +6,7 @@ import { type ExternalCluster, externalClusters } from '../../../src/api/externa
 import { format, type Output } from '../../../src/api/output.ts';
 import { accountsOf } from '../../../src/controllers/external-cluster/leftovers.ts';
 import { recordFromStatus } from '../../../src/controllers/external-cluster/record.ts';
+import type { Endpoint } from '../../../src/kube/access.ts';
 import { KubeClient } from '../../../src/kube/client.ts';
 import { type Secret, secrets } from '../../../src/kube/core.ts';
 import { Store } from '../../../src/kube/store.ts';
@@ -51,11 +52,11 @@ test.for(stored.clusters.flatMap((cluster) => cluster.spec.outputs.map((output) 
     });
     const store = new Store<Secret>();
     store.replace(stored.secrets, undefined);
-    const outputs = new OutputSecrets(hub, store, () => false);
+    const outputs = new OutputSecrets(hub, store, { exists: () => false, mayOutput: (from, to) => from === to });
     const { facts } = recordFromStatus(cluster);
     const plan = planOutput(output, cluster, facts);
     const existing = await outputs.find(plan);
-    expect(outputs.of(`fleet/${cluster.metadata.name}`)).toContain(existing);
+    expect(outputs.of(cluster)).toContain(existing);
 
     const held = adoptCredential(cluster, existing ? [existing] : [], sourceOf(cluster, output));
     expect(held === undefined).toBe(output.exec !== undefined);
@@ -78,6 +79,22 @@ test('a credential is not adopted once its data, its receipt or its object diffe
   expect(adoptCredential(shop, edited, source)).toBeUndefined();
   expect(adoptCredential({ metadata: { ...shop.metadata, uid: 'new' } }, [secret], source)).toBeUndefined();
 });
+
+test.for([{ insecure: true, ca: undefined }, { server: 'http://127.0.0.1' }, { ca: 'no certificate' }])(
+  'a credential is not adopted with an endpoint that a kubeconfig may not have: %o',
+  (change) => {
+    const source = 'source';
+    const held = { credential: { token: 'token' }, source, renewable: false };
+    for (const output of shop.spec.outputs.filter(({ exec, serviceAccount }) => !exec && !serviceAccount)) {
+      const adopt = (endpoint: Endpoint) => {
+        const { data, credential } = renderContent(planOutput(output, shop, {}), endpoint, held);
+        return adoptCredential(shop, [{ ...withReceipt(secretOf(output.name), { credential }), data }], source);
+      };
+      expect(adopt({ server: 'https://127.0.0.1' })).toBeDefined();
+      expect(adopt({ server: 'https://127.0.0.1', ...change })).toBeUndefined();
+    }
+  },
+);
 
 test('an account is revoked if any Secret that holds its token is to be deleted', () => {
   const orphan = secretOf('own');
