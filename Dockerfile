@@ -15,8 +15,6 @@ WORKDIR /app
 COPY LICENSE package.json ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
-# Each name that is slow to resolve holds a thread, and Node has two for that by default.
-ENV UV_THREADPOOL_SIZE=128
 # By number, so that the kubelet can tell that it is not root.
 USER 1000:1000
 EXPOSE 8080

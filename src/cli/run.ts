@@ -1,4 +1,5 @@
 import { Command, Option } from 'commander';
+import { tuneNode } from './tune-node.ts';
 
 function flag(flags: string, description: string): Option {
   const option = new Option(flags, description);
@@ -40,7 +41,8 @@ export function runCommand(): Command {
 }
 
 async function run(command: Command): Promise<void> {
-  // First of all, so that a stop during the start is a clean one too. A second signal kills.
+  tuneNode();
+  // Before all else, so that a stop during the start is a clean one too. A second signal kills.
   const stop = new AbortController();
   for (const signal of ['SIGTERM', 'SIGINT']) process.once(signal, () => stop.abort());
 

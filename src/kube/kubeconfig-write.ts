@@ -1,6 +1,7 @@
 import { stringify } from 'yaml';
 import type { Credential, Endpoint } from './access.ts';
 import { toBase64 } from './core.ts';
+import { YAML_WRITING } from './kubeconfig-document.ts';
 
 /** A kubeconfig's `cluster` entry. */
 export function clusterEntry({ server, ca, serverName, proxyUrl, insecure }: Endpoint): object {
@@ -32,6 +33,5 @@ export function writeKubeconfig(name: string, endpoint: Endpoint, user: object):
     contexts: [{ name, context: { cluster: name, user: name } }],
     'current-context': name,
   };
-  // Kubernetes reads YAML 1.1, in which a bare `yes` or `on` is a boolean.
-  return stringify(kubeconfig, { version: '1.1', lineWidth: 0 });
+  return stringify(kubeconfig, YAML_WRITING);
 }

@@ -67,7 +67,7 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
   await untilProbed(second, 2 * size);
   const restartWrites = await countWrites();
 
-  say(`hanging ${HUNG_SHARE * 100}% of the fleet`);
+  say(`restarted with ${peakMemoryMiB(second.pid).toFixed(0)} MiB; hanging ${HUNG_SHARE * 100}% of the fleet`);
   const hung = hang(standIns, fleet.slice(0, size * HUNG_SHARE));
   const waits: Promise<number>[] = [];
   for (const member of newcomers) {
