@@ -130,10 +130,10 @@ async function work(
   const lost = new AbortController();
   void leadership?.lost.then(() => lost.abort());
   const ended = AbortSignal.any([signal, lost.signal]);
-  const beforeWrite = leadership && ((): void => leadership.assertHeld());
+  const beforeWrite = leadership?.assertHeld;
   const transport = new Transport({ clock, userAgent, timeoutMs: HUB_TIMEOUT_MS, beforeWrite });
 
-  const context = await assemble(process, new KubeClient(transport, process.config.source), ended, beforeWrite);
+  const context = await assemble(process, new KubeClient(transport, process.config.source), ended, leadership);
   if (!ended.aborted) {
     const controllers: Controller[] = [startExternalClusterController(context), startDiscoveryController(context)];
     onWorking();
@@ -149,13 +149,17 @@ async function assemble(
   { options, log, metrics }: Process,
   hub: KubeClient,
   signal: AbortSignal,
-  beforeWrite: (() => void) | undefined,
+  leadership: Leadership | undefined,
 ): Promise<Context> {
   const { watchNamespaces, allowedOutputs, operatorIdentityNamespaces, allowInsecureTls } = options;
   const outputNamespaces = allowedOutputs.map(({ to }) => to);
   const caches = await startCaches({ clock, log, hub, watchNamespaces, outputNamespaces, signal });
   const inputSecrets = new InputSecrets(hub, caches);
-  const environment: ProviderEnvironment = { clock, onCloudCall: (...call) => metrics.countCloudCall(...call) };
+  const environment: ProviderEnvironment = {
+    clock,
+    onCloudCall: (...call) => metrics.countCloudCall(...call),
+    beforeBlocking: async () => leadership?.renewNow(),
+  };
   const mayOutput = (from: string, to: string): boolean =>
     from === to || allowedOutputs.some((grant) => grant.to === to && (grant.from === '*' || grant.from === from));
   const clusterLimits = {
@@ -186,6 +190,6 @@ async function assemble(
     selector: options.selector,
     hubName: options.hubName,
     mayOutput,
-    openTransport: () => new Transport({ clock, userAgent, beforeWrite, ...clusterLimits }),
+    openTransport: () => new Transport({ clock, userAgent, beforeWrite: leadership?.assertHeld, ...clusterLimits }),
   };
 }

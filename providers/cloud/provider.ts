@@ -1,6 +1,5 @@
 import { setMaxListeners } from 'node:events';
 import type { CloudProvider, ProviderEnvironment } from '../../src/api/provider.ts';
-import { sleep, systemClock } from '../../src/runtime/clock.ts';
 import { DeadlineError, withDeadline } from '../../src/runtime/deadline.ts';
 import { Calls, unavailable } from './calls.ts';
 
@@ -17,18 +16,15 @@ interface Cloud<Block, Scope> {
 const ANSWER_WITHIN_MS = 60_000;
 const LIST_WITHIN_MS = 5 * 60_000;
 
-/** Real time, as it is for sockets to be served. */
-const BETWEEN_LOADS_MS = 100;
-
 let lastLoad: Promise<unknown> = Promise.resolve();
 
 /**
  * Loading an SDK blocks the process. All three in one go can outlast the Lease on a node that is short of CPU, and
  * would then do so for every new leader.
  */
-function inTurn<T>(load: () => Promise<T>): Promise<T> {
-  const loading = lastLoad.then(load);
-  lastLoad = Promise.allSettled([loading]).then(() => sleep(systemClock, BETWEEN_LOADS_MS));
+function inTurn<T>({ beforeBlocking }: ProviderEnvironment, load: () => Promise<T>): Promise<T> {
+  const loading = lastLoad.then(beforeBlocking).then(load);
+  lastLoad = Promise.allSettled([loading]);
   return loading;
 }
 
@@ -45,7 +41,7 @@ export function cloudProvider<Block, Scope>(
     signal: AbortSignal,
     question: (answers: Answers<Block, Scope>, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
-    const answers = await (loading ??= inTurn(() => cloud.load(new Calls(name, env))));
+    const answers = await (loading ??= inTurn(env, () => cloud.load(new Calls(name, env))));
     let own: AbortSignal | undefined;
     try {
       return await withDeadline({ clock: env.clock, ms, signal }, (deadline) => {

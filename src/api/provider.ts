@@ -33,6 +33,8 @@ export type CloudProviders = { [Key in CloudKey]: CloudProvider<ProviderBlocks[K
 
 /** What a cloud's provider is built with. */
 export interface ProviderEnvironment {
+  /** Awaited before work that blocks the process for a while, such as loading an SDK. */
+  beforeBlocking?: () => Promise<void>;
   clock: Clock;
   /** Told of every request to a cloud. `operation` is one of a small fixed set. */
   onCloudCall: (provider: string, operation: string, result: 'Success' | ProviderReason) => void;

@@ -1,5 +1,6 @@
 import { type Clock, sleep } from './clock.ts';
 import { withDeadline } from './deadline.ts';
+import { Loop } from './loop.ts';
 
 /** What a lock says. Its wall-clock times are for people to read, and decide nothing. */
 export interface Claim {
@@ -40,7 +41,9 @@ export interface Leadership {
   /** Resolves when the lock is lost, which is for good. Not after `release`. */
   readonly lost: Promise<void>;
   /** To be called before every write. Reads the clock, so it also stops a process that was frozen and thawed. */
-  assertHeld(): void;
+  readonly assertHeld: () => void;
+  /** Tries a renewal now, so that what follows has the whole term before it. Never rejects. */
+  renewNow(): Promise<void>;
   /** Frees the lock for a standby. Call it after the last write. Never rejects. */
   release(): Promise<void>;
 }
@@ -101,7 +104,9 @@ class Term implements Leadership {
   readonly #claim: Claim;
   readonly #lost = Promise.withResolvers<void>();
   readonly #ended = new AbortController();
-  readonly #renewing: Promise<void>;
+  readonly #renewing: Loop;
+  /** Undefined after a failure. */
+  #known: LockState | undefined;
   /** Counted from before the last good renewal was sent, which is before any standby can have seen it. */
   #deadline = 0;
   #cancelTimer: (() => void) | undefined;
@@ -111,7 +116,9 @@ class Term implements Leadership {
     this.#options = options;
     this.#claim = claim;
     this.#holdUntil(deadline);
-    this.#renewing = this.#keepRenewing(state);
+    this.#known = state;
+    this.#renewing = new Loop({ ...options, step: () => this.#step() });
+    void sleep(options.clock, RENEW_EVERY_MS, this.#ended.signal).then(() => this.#renewing.start());
   }
 
   // Bound, so that it can be handed on as a callback.
@@ -119,10 +126,14 @@ class Term implements Leadership {
     if (!this.#isHeld()) throw new Error('this replica is no longer the leader');
   };
 
+  renewNow(): Promise<void> {
+    return this.#renewing.run();
+  }
+
   async release(): Promise<void> {
     if (!this.#isHeld()) return;
     this.#end();
-    await this.#renewing;
+    await this.#renewing.idle();
     try {
       const state = await read(this.#options);
       if (state.claim?.holder !== this.#claim.holder) return;
@@ -132,20 +143,16 @@ class Term implements Leadership {
     }
   }
 
-  async #keepRenewing(first: LockState): Promise<void> {
-    const { clock, onError } = this.#options;
-    let known: LockState | undefined = first;
-    for (;;) {
-      await sleep(clock, known ? RENEW_EVERY_MS : RETRY_MS, this.#ended.signal);
-      if (!this.#isHeld()) return;
-      try {
-        // A renewal that timed out may have landed all the same, so after a failure we look first.
-        known = await this.#renew(known ?? (await read(this.#options, this.#ended.signal)));
-      } catch (error) {
-        known = undefined;
-        if (!this.#ended.signal.aborted) onError(error);
-      }
+  async #step(): Promise<number> {
+    if (!this.#isHeld()) return Infinity;
+    try {
+      // A renewal that timed out may have landed all the same, so after a failure we look first.
+      this.#known = await this.#renew(this.#known ?? (await read(this.#options, this.#ended.signal)));
+    } catch (error) {
+      this.#known = undefined;
+      if (!this.#ended.signal.aborted) this.#options.onError(error);
     }
+    return this.#known ? RENEW_EVERY_MS : RETRY_MS;
   }
 
   async #renew(state: LockState): Promise<LockState | undefined> {
@@ -178,6 +185,7 @@ class Term implements Leadership {
 
   #end(): void {
     this.#cancelTimer?.();
+    this.#renewing.stop();
     this.#ended.abort();
   }
 }

@@ -1,4 +1,5 @@
 // How soon the loops get back to work when a cloud does, with real providers, long token lives and a long interval.
+import { setImmediate } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { cloudProvider } from '../../../providers/cloud/provider.ts';
 import { Poll } from '../../../src/controllers/external-cluster/poll.ts';
@@ -91,14 +92,17 @@ describe.for(cloudNames)('%s', (cloud) => {
   });
 });
 
-test('timers, such as that of the Lease, get their turn between the loading of two SDKs', async () => {
+test('the Lease is renewed before each SDK is loaded, one at a time', async () => {
   const order: string[] = [];
   const load = async (): Promise<Json> => {
     order.push('load');
-    setTimeout(() => order.push('timer'));
+    await setImmediate();
+    order.push('loaded');
     return { list: async () => ({ clusters: [], gaps: [] }) };
   };
-  const lazy = () => cloudProvider({ clock, onCloudCall() {} }, { name: 'cloud', defaultIntervalMs: 1, load });
+  const beforeBlocking = () => setImmediate().then(() => void order.push('renewed'));
+  const lazy = () =>
+    cloudProvider({ clock, onCloudCall() {}, beforeBlocking }, { name: 'cloud', defaultIntervalMs: 1, load });
   await Promise.all([lazy(), lazy()].map((one) => one.list({}, secretInputs({}), new AbortController().signal)));
-  expect(order.slice(0, 3)).toEqual(['load', 'timer', 'load']);
+  expect(order).toEqual(['renewed', 'load', 'loaded', 'renewed', 'load', 'loaded']);
 });

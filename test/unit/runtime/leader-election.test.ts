@@ -193,3 +193,14 @@ test('a replica stopped while it waits, or while it takes the lock, leaves the l
   await election.clock.advance(10_000);
   expect([replica.leadership, election.claim?.holder]).toEqual([undefined, '']);
 });
+
+test('a renewal on demand gives the whole term, whenever the last one was', async () => {
+  const { clock, leader } = await pair();
+  await clock.advance(600);
+  await leader.leadership?.renewNow();
+  leader.network = 'silent';
+  await clock.advance(9999);
+  expect(leader.mayWrite()).toBe(true);
+  await clock.advance(1);
+  expect(leader.mayWrite()).toBe(false);
+});
