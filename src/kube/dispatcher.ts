@@ -1,25 +1,25 @@
 import { isIP, type LookupFunction } from 'node:net';
-import { checkServerIdentity, type ConnectionOptions } from 'node:tls';
+import { checkServerIdentity, type ConnectionOptions, createSecureContext, type SecureContext } from 'node:tls';
 import { Client, type Dispatcher, ProxyAgent } from 'undici';
 import { type AddressRanges, hostOf } from '../runtime/addresses.ts';
 import { addressesOf } from '../runtime/lookup.ts';
 import { proxyFromEnvironment } from '../runtime/proxy.ts';
 import type { Access, Endpoint } from './access.ts';
-import { TransportError } from './errors.ts';
+import { explainTransportError, TransportError } from './errors.ts';
 
 /** Under the API server's 90 s, so that we are the side that closes an idle socket. */
 const KEEP_ALIVE_MS = 75_000;
 const CONNECT_TIMEOUT_MS = 10_000;
 
 /**
- * One kept-alive HTTP/1.1 socket to an API server, which is opened whenever it is needed. HTTP/2 costs more per cluster,
- * and a connection of it that goes silent takes every request with it.
+ * Gives a function that makes one kept-alive HTTP/1.1 socket to an API server, which is opened whenever it is needed.
+ * HTTP/2 costs more per cluster, and a connection of it that goes silent takes every request with it.
  */
-export function openDispatcher({ endpoint, credential }: Access, denied?: AddressRanges): Dispatcher {
+export function dialerFor(access: Access, denied?: AddressRanges): () => Dispatcher {
+  const { endpoint } = access;
   const server = new URL(endpoint.server);
   const tls = {
-    ca: endpoint.ca,
-    ...credential.clientCertificate,
+    secureContext: secureContextFor(access),
     ...expectName(endpoint.serverName),
     rejectUnauthorized: !endpoint.insecure,
     allowH2: false,
@@ -30,18 +30,28 @@ export function openDispatcher({ endpoint, credential }: Access, denied?: Addres
   const options = { keepAliveTimeout: KEEP_ALIVE_MS, headersTimeout: 0, bodyTimeout: 0, allowH2: false };
   const guarded = guard(server, denied);
   const proxy = proxyFor(endpoint);
-  if (!proxy) return new Client(server.origin, { ...options, connect: { ...tls, ...guarded } });
+  if (!proxy) return () => new Client(server.origin, { ...options, connect: { ...tls, ...guarded } });
 
   // The environment's proxy is the administrator's own choice, so only the endpoint's is judged.
   const proxyTls = { timeout: CONNECT_TIMEOUT_MS, ...(endpoint.proxyUrl && guard(proxy, denied)) };
-  return new ProxyAgent({
-    ...options,
-    connections: 1,
-    uri: proxy.href,
-    requestTls: tls,
-    proxyTls,
-    clientFactory: (origin, toProxy) => new Client(origin, { ...toProxy, headersTimeout: CONNECT_TIMEOUT_MS }),
-  });
+  return () =>
+    new ProxyAgent({
+      ...options,
+      connections: 1,
+      uri: proxy.href,
+      requestTls: tls,
+      proxyTls,
+      clientFactory: (origin, toProxy) => new Client(origin, { ...toProxy, headersTimeout: CONNECT_TIMEOUT_MS }),
+    });
+}
+
+/** One for all sockets: that of each failed attempt would otherwise stay until the next full garbage collection. */
+function secureContextFor({ endpoint, credential }: Access): SecureContext {
+  try {
+    return createSecureContext({ ca: endpoint.ca, ...credential.clientCertificate });
+  } catch (error) {
+    throw explainTransportError(error, describePeer(endpoint));
+  }
 }
 
 /** Who a failed exchange was with. Names any proxy, which may be the one at fault, but not its password. */

@@ -3,7 +3,7 @@ import { Duplex } from 'node:stream';
 import { type Dispatcher, WebSocket } from 'undici';
 import type { Access } from './access.ts';
 import { bareResource } from './core.ts';
-import { openDispatcher } from './dispatcher.ts';
+import { dialerFor } from './dispatcher.ts';
 import { ApiError, explainTransportError, TransportError } from './errors.ts';
 import { type ObjectRef, pathOf } from './resource.ts';
 
@@ -29,7 +29,7 @@ export function portForward(
     const { endpoint, credential } = access;
     const path = pathOf(pods, pod, 'portforward');
     const url = new URL(`${endpoint.server.replace(/\/+$/, '')}${path}?ports=${port}`);
-    const dispatcher = openDispatcher(access);
+    const dispatcher = dialerFor(access)();
     const handshake = observeHandshake({
       upgraded: (raw) => signal.addEventListener('abort', () => raw.destroy()),
       refused: (status) =>

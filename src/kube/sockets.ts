@@ -1,7 +1,7 @@
 import type { Dispatcher } from 'undici';
 import type { AddressRanges } from '../runtime/addresses.ts';
 import type { Access } from './access.ts';
-import { describePeer, openDispatcher } from './dispatcher.ts';
+import { describePeer, dialerFor } from './dispatcher.ts';
 
 /**
  * The kept-alive sockets for one access. undici's own pool takes 16 KiB more, and opens a second socket for a request
@@ -12,7 +12,7 @@ export class Sockets {
   readonly origin: string;
   readonly pathPrefix: string;
   readonly peer: string;
-  readonly #denied: AddressRanges | undefined;
+  readonly #dial: () => Dispatcher;
   /** The last one used is used next, so that those of a past burst time out. */
   readonly #idle: Dispatcher[] = [];
 
@@ -22,12 +22,12 @@ export class Sockets {
     this.origin = url.origin;
     this.pathPrefix = url.pathname.replace(/\/+$/, '');
     this.peer = describePeer(access.endpoint);
-    this.#denied = denied;
+    this.#dial = dialerFor(access, denied);
   }
 
   /** A socket for the caller alone, to give back or to destroy. */
   take(): Dispatcher {
-    return this.#idle.pop() ?? openDispatcher(this.access, this.#denied);
+    return this.#idle.pop() ?? this.#dial();
   }
 
   giveBack(socket: Dispatcher): void {
