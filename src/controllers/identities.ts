@@ -17,6 +17,8 @@ interface Options {
   operatorIdentityNamespaces: readonly string[];
 }
 
+/** Nothing tells us when a consent or a right is given, and looking again costs the cloud nothing. */
+export const LONGEST_PERMISSION_RETRY_MS = 10_000;
 /** Long enough for clusters that are polled together to share one look at their ServiceAccount. */
 const CONSENT_KEPT_MS = 3000;
 /** The least that an API server gives. The token is used once, at once. */

@@ -9,8 +9,9 @@ import { matchesSelector, requirementsOf } from '../../kube/selector.ts';
 import { backoffDelay } from '../../runtime/backoff.ts';
 import { messageOf } from '../../runtime/errors.ts';
 import { Loop } from '../../runtime/loop.ts';
+import { providerOf } from '../bound-provider.ts';
 import type { Context } from '../context.ts';
-import { providerOf } from '../external-cluster/tracked.ts';
+import { LONGEST_PERMISSION_RETRY_MS } from '../identities.ts';
 import { type Listed, type Scope, scopeOf, withinScope } from './scope.ts';
 
 /** What one round learnt from the cloud. */
@@ -29,9 +30,6 @@ interface Options {
   children: () => ExternalCluster[];
   onFindings: () => void;
 }
-
-/** Nothing tells us when a consent or a right is given, and looking again costs the cloud nothing. */
-const LONGEST_PERMISSION_RETRY_MS = 10_000;
 
 /** Asks the cloud on behalf of one generation of one discovery. An older generation's findings go unread. */
 export class Search {

@@ -3,6 +3,7 @@ import { type Description, ProviderError, type ProviderReason } from '../../api/
 import type { Phase } from '../../api/status.ts';
 import { backoffDelay } from '../../runtime/backoff.ts';
 import type { Loop } from '../../runtime/loop.ts';
+import { LONGEST_PERMISSION_RETRY_MS } from '../identities.ts';
 import type { ClusterRecord } from './record.ts';
 import { loopOf, questionOf, type Tracked } from './tracked.ts';
 
@@ -15,8 +16,6 @@ const TRANSITIONS: ReadonlySet<Phase | undefined> = new Set([
 ] as const);
 const TRANSITION_INTERVAL_MS = 10_000;
 const LONGEST_RETRY_MS = 60_000;
-/** Nothing tells us when a consent or a right is given, and looking again costs the cloud nothing. */
-const LONGEST_PERMISSION_RETRY_MS = 10_000;
 /** While the cloud is away, it may be holding back an address or a CA that the outputs lack. */
 const LONGEST_URGENT_RETRY_MS = 15_000;
 

@@ -1,6 +1,7 @@
 import type { ExternalCluster } from '../../api/external-cluster.ts';
 import type { ExternalClusterStatus } from '../../api/status.ts';
 import type { Priority } from '../../runtime/queue.ts';
+import { providerOf } from '../bound-provider.ts';
 import type { Context } from '../context.ts';
 import { hasFinalizer } from '../finalizer.ts';
 import type { Objects } from '../objects.ts';
@@ -9,7 +10,6 @@ import { eventsFor } from './events.ts';
 import { removeLeftovers } from './leftovers.ts';
 import { type OutputState, type Pass, writeOutputs } from './outputs.ts';
 import { nextDeadline, pausedStatus, statusOf } from './status.ts';
-import { providerOf } from './tracked.ts';
 import type { Trackers } from './trackers.ts';
 
 interface Parts {

@@ -4,6 +4,7 @@ import type { Inputs } from '../../api/provider.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { adoptCredential } from '../../outputs/content.ts';
 import { messageOf } from '../../runtime/errors.ts';
+import { type BoundProvider, providerOf } from '../bound-provider.ts';
 import type { Context } from '../context.ts';
 import { Accounts } from './accounts.ts';
 import { Connection } from './connection.ts';
@@ -11,7 +12,7 @@ import { Poll } from './poll.ts';
 import { Probe } from './probe.ts';
 import { type ClusterRecord, recordFromStatus } from './record.ts';
 import { Renewal } from './renewal.ts';
-import { type BoundProvider, providerOf, type Tracked } from './tracked.ts';
+import type { Tracked } from './tracked.ts';
 
 export interface TrackerOptions {
   context: Context;
