@@ -1,3 +1,4 @@
+import { resolve } from 'node:path';
 import { defineConfig } from 'vitest/config';
 
 const setupFiles = ['test/sandbox/setup.ts'];
@@ -11,6 +12,8 @@ const sandboxed = {
   hookTimeout: 180_000,
   maxWorkers: 3,
   maxConcurrency: 12,
+  // For the programs that they start, which then need less of the processor.
+  env: { GOGC: '300', NODE_COMPILE_CACHE: resolve('.sandbox/compile-cache') },
   sequence: { groupOrder: 1 },
 };
 
@@ -27,6 +30,7 @@ export default defineConfig({
         },
       },
       { test: { name: 'e2e', include: ['test/e2e/**/*.test.ts'], ...sandboxed } },
+      { test: { name: 'endurance', include: ['test/endurance/**/*.test.ts'], ...sandboxed } },
       { test: { name: 'interop', include: ['test/interop/**/*.test.ts'], ...sandboxed } },
     ],
   },

@@ -5,7 +5,8 @@ import { parse, stringify } from 'yaml';
 import { type CloudName, cloudNames, type Cluster, type Identity } from '../sandbox/clouds/index.ts';
 import { eventually, type Json, operatorUser, startSandbox } from '../sandbox/index.ts';
 import { Relay } from '../sandbox/relay.ts';
-import { conditionOf, register, type Registration } from '../support/registration.ts';
+import { discover } from '../support/discovery.ts';
+import { conditionOf, register, Registration } from '../support/registration.ts';
 import { Rig } from '../support/rig.ts';
 
 const sandbox = await startSandbox();
@@ -91,6 +92,19 @@ describe.concurrent('serviceAccountRef', () => {
     const minted = (await tokenRequests(shop.namespace)).length;
     expect(messageOf(await shop.notReady('NotPermitted'))).toContain('has not consented');
     expect(await tokenRequests(shop.namespace)).toHaveLength(minted);
+  });
+
+  test.for(cloudNames)('serves a discovery on %s, and its children', async (cloud, { expect }) => {
+    const { cluster, serviceAccount } = await keyless(cloud);
+    await setConsent(serviceAccount, true);
+    const { namespace, name } = serviceAccount;
+    const prod = await discover(sandbox, cluster, {
+      namespace,
+      spec: { credentials: { serviceAccountRef: { name } }, template: {} },
+    });
+    await prod.until('Listed');
+    const child = new Registration(hub, namespace, (await prod.children())[cluster.name].metadata.name);
+    expect((await child.ready()).status.identity).toBe(usernameOf(cluster.identity));
   });
 
   test.for(cloudNames)('%s: a missing account, consent and trust each say what to add', async (cloud, { expect }) => {

@@ -48,6 +48,8 @@ function cleanEnv(): Env {
   return {
     HOME: home,
     PATH: [dirname(process.execPath), '/usr/bin', '/bin'].join(delimiter),
+    GOGC: process.env.GOGC,
+    NODE_COMPILE_CACHE: process.env.NODE_COMPILE_CACHE,
     AWS_EC2_METADATA_DISABLED: 'true',
     METADATA_SERVER_DETECTION: 'none',
   };

@@ -63,6 +63,30 @@ test("a cluster's or a cloud's endless reply is refused, again and again, under 
   flooding.stop();
 });
 
+test('Secrets that are neither outputs nor inputs cost next to no memory', async () => {
+  const namespace = await sandbox.namespace();
+  async function heapOnceWatchesAreCurrent() {
+    const shop = await register(sandbox, newKubeconfig(standIn).value);
+    await shop.ready();
+    const { token, value } = newKubeconfig(standIn);
+    await shop.setInput({ value });
+    await eventually(async () => (await shop.token()) === token);
+    await shop.delete();
+    return heapMiB(operator);
+  }
+  const before = await heapOnceWatchesAreCurrent();
+  const bulk = { bulk: 'x'.repeat(200_000) };
+  await inLanes(times(100, String), (name) =>
+    sandbox.hub.apply({
+      apiVersion: 'v1',
+      kind: 'Secret',
+      metadata: { namespace, name, annotations: bulk },
+      stringData: bulk,
+    }),
+  );
+  expect((await heapOnceWatchesAreCurrent()) - before).toBeLessThan(4);
+});
+
 test(
   'descriptors and heap level off over 10,000 probes, 500 credential changes and 500 objects that come and go',
   async () => {
