@@ -12,6 +12,8 @@ const ROWS: [string, (result: Result) => string][] = [
   ['Hub writes to import a cluster', (r) => r.writesPerImport.toFixed(2)],
   ['Quiet time observed', (r) => `${r.quietSeconds} s`],
   ['Hub writes when quiet', (r) => writes(r.quietWrites)],
+  ['An edit after that time, to its status', (r) => `${r.editSeconds.toFixed(2)} s`],
+  ['Restart to a socket for each cluster', (r) => `${r.restartSeconds.toFixed(1)} s`],
   ['Hub writes for a restart', (r) => writes(r.restartWrites)],
   ['Peak memory', (r) => `${count(r.peakMiB)} MiB`],
   ['CPU when quiet, of a core per 1,000', (r) => `${((r.quietCpuPercent * 1000) / r.size).toFixed(1)}%`],

@@ -1,7 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type CloudName, cloudNames } from '../sandbox/clouds/index.ts';
-import { eventually, type Operator, operatorUser, type Sandbox, startSandbox } from '../sandbox/index.ts';
-import { cpuSeconds, peakMemoryMiB } from '../support/usage.ts';
+import {
+  type ApiServer,
+  eventually,
+  type Operator,
+  operatorUser,
+  type Sandbox,
+  startSandbox,
+} from '../sandbox/index.ts';
+import { cpuSeconds, openDescriptors, peakMemoryMiB } from '../support/usage.ts';
 import { buildFleet, type Member, registerMember, sixteenAtATime, watchReadiness } from './fleet.ts';
 import { measureFloor } from './floor.ts';
 import { type StandIns, startStandIns } from './stand-ins.ts';
@@ -20,6 +27,8 @@ const NEWCOMERS = 100;
 /** So that they arrive all through the time in which the hung clusters are found out and reported. */
 const NEWCOMER_EVERY_MS = 400;
 const HUNG_SHARE = 0.3;
+/** What the operator has open besides its clusters' sockets, at the least. */
+const IDLE_DESCRIPTORS = 25;
 
 export async function runScenario(scenario: Scenario, say: (line: string) => void): Promise<Result> {
   const sandbox = await startSandbox();
@@ -59,12 +68,17 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
   const quietCpuPercent = ((cpuSeconds(first.pid) - before.cpu) / quietSeconds) * 100;
   const cloudCallsAnHour = ((cloudCalls() - before.calls) / quietSeconds) * 3600;
   const quietWrites = await countWrites();
+  const editSeconds = await timeEdit(hub, `${namespace}/${fleet[0]?.name}`);
+  await countWrites();
   const firstPeakMiB = peakMemoryMiB(first.pid);
 
   say(`${quietCpuPercent.toFixed(1)}% of a core, ${firstPeakMiB.toFixed(0)} MiB; restarting`);
   await first.stop();
+  const restarted = performance.now();
   const second = await sandbox.startOperator({ nodeArgs });
-  await untilProbed(second, 2 * size);
+  await eventually(() => openDescriptors(second.pid) >= size + IDLE_DESCRIPTORS, { timeout: 900_000, interval: 250 });
+  const restartSeconds = (performance.now() - restarted) / 1000;
+  await untilProbed(second, size);
   const restartWrites = await countWrites();
 
   say(`restarted with ${peakMemoryMiB(second.pid).toFixed(0)} MiB; hanging ${HUNG_SHARE * 100}% of the fleet`);
@@ -95,6 +109,8 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
     floorSeconds: await measureFloor(sandbox, fleet, sample),
     writesPerImport: importWrites.other / size,
     quietWrites,
+    editSeconds,
+    restartSeconds,
     restartWrites,
     peakMiB,
     quietCpuPercent,
@@ -108,6 +124,15 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
   };
 }
 
+async function timeEdit(hub: ApiServer, key: string): Promise<number> {
+  const asked = performance.now();
+  await hub.patch('ExternalCluster', key, { spec: { inheritLabels: ['edited'] } });
+  await eventually(async () => (await hub.get('ExternalCluster', key)).status.observedGeneration === 2, {
+    interval: 10,
+  });
+  return (performance.now() - asked) / 1000;
+}
+
 /** Both the clusters and their cloud calls. */
 function hang(standIns: StandIns, members: Member[]) {
   standIns.hang(members.map(({ cluster }) => cluster.backend));
@@ -119,11 +144,11 @@ function hang(standIns: StandIns, members: Member[]) {
   return { members, at };
 }
 
-/** A scrape of a large fleet is work for the operator, so this asks seldom. */
-async function untilProbed({ url }: Operator, probes: number): Promise<void> {
-  const probed = async () =>
-    /^mooring_probes_total\{result="Success"\} (\d+)/m.exec(await (await fetch(`${url}/metrics`)).text());
-  await eventually(async () => Number((await probed())?.[1]) >= probes, { timeout: 900_000, interval: 5000 });
+/** Waits for that many more probes. A scrape of a large fleet is work for the operator, so this asks seldom. */
+async function untilProbed(operator: Operator, more: number): Promise<void> {
+  const probes = async () => (await operator.metrics()).value('mooring_probes_total', { result: 'Success' }) ?? 0;
+  const goal = (await probes()) + more;
+  await eventually(async () => (await probes()) >= goal, { timeout: 900_000, interval: 11_000 });
 }
 
 /**
