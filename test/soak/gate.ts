@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { Agent, createServer, request } from 'node:https';
 import { buffer } from 'node:stream/consumers';
 import type { Backend } from '../sandbox/clouds/index.ts';
-import { kubernetesError, Listener } from '../sandbox/clouds/wire.ts';
+import { Listener } from '../sandbox/clouds/wire.ts';
 import type { ApiServer } from '../sandbox/index.ts';
 import { Authority, type KeyPair } from '../sandbox/pki.ts';
 
@@ -67,8 +67,8 @@ export class Gate implements Backend {
 
   /** Ends each watch as a server does whose history no longer reaches back to it. */
   expireWatches(): void {
-    const status = kubernetesError(410, 'Expired', 'too old resource version').body;
-    for (const to of this.#takeWatches()) to.end(`{"type":"ERROR","object":${String(status)}}\n`);
+    const status = { kind: 'Status', apiVersion: 'v1', status: 'Failure', reason: 'Expired', code: 410 };
+    for (const to of this.#takeWatches()) to.end(`${JSON.stringify({ type: 'ERROR', object: status })}\n`);
   }
 
   /** Each open watch gets nothing more, not even its end. Gives a count of those that their client still waits on. */
