@@ -8,8 +8,8 @@ const globalSetup = ['test/sandbox/global-setup.ts'];
 const sandboxed = {
   setupFiles,
   globalSetup,
-  testTimeout: 120_000,
-  hookTimeout: 180_000,
+  testTimeout: 240_000,
+  hookTimeout: 240_000,
   maxWorkers: 3,
   maxConcurrency: 12,
   // For the programs that they start, which then need less of the processor.

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
  */
 export async function eventually<T>(
   attempt: () => T | false | Promise<T | false>,
-  { timeout = 45_000, interval = 100 }: { timeout?: number; interval?: number } = {},
+  { timeout = 100_000, interval = 100 }: { timeout?: number; interval?: number } = {},
 ): Promise<T> {
   const deadline = performance.now() + timeout;
   for (;;) {

@@ -1,0 +1,71 @@
+import { test } from 'vitest';
+import { type CloudName, cloudNames, type Cluster } from '../sandbox/clouds/index.ts';
+import { eventually, startSandbox } from '../sandbox/index.ts';
+import { Registration } from '../support/registration.ts';
+import { Rig } from '../support/rig.ts';
+
+const sandbox = await startSandbox();
+const rig = await Rig.on(sandbox);
+const { clouds, hub } = sandbox;
+const backend = await rig.standIn();
+
+test('200 clusters on five identities start cold; one account is throttled, and fifty get a 401', async ({
+  expect,
+}) => {
+  const namespace = await sandbox.namespace();
+  async function addAccount(cloud: CloudName, size: number, name: string) {
+    const identity = clouds.addIdentity(cloud);
+    await hub.apply({
+      apiVersion: 'v1',
+      kind: 'Secret',
+      metadata: { namespace, name },
+      stringData: identity.secretData,
+    });
+    const registerOne = async (cluster: Cluster) => {
+      await hub.apply({
+        apiVersion: 'mooring.dev/v1alpha1',
+        kind: 'ExternalCluster',
+        metadata: { namespace, name: cluster.name },
+        spec: { ...cluster.spec, credentials: { secretRef: { name } }, health: { interval: '5s' } },
+      });
+      return new Registration(hub, namespace, cluster.name);
+    };
+    const shops = await Promise.all(
+      Array.from({ length: size }, () => registerOne(clouds.addCluster(cloud, { backend, identity }))),
+    );
+    return { identity, shops, logins: () => identity.calls({ kind: 'login' }).length };
+  }
+  const revoked = await addAccount('gke', 50, 'revoked');
+  const throttled = await addAccount('eks', 30, 'throttled');
+  const free = [revoked, ...(await Promise.all(cloudNames.map((cloud) => addAccount(cloud, 40, cloud))))];
+  const all = [...free, throttled].flatMap(({ shops }) => shops);
+  const allHave = (reason: string, shops: Registration[]) =>
+    eventually(() => shops.every((shop) => rig.reasons(shop, 'Ready').at(-1) === reason), { interval: 500 });
+
+  const relent = throttled.identity.fault({ status: 429, retryAfterSeconds: 5 }, { kind: 'get' });
+  await rig.startOperator();
+  await allHave(
+    'Ready',
+    free.flatMap(({ shops }) => shops),
+  );
+  await allHave('Throttled', throttled.shops);
+  relent();
+  // Static AWS keys need no login. Azure has one for its API and one for the clusters.
+  expect(free.map(({ logins }) => logins())).toEqual([1, 1, 0, 2]);
+
+  await revoked.identity.revokeTokens();
+  await eventually(() => revoked.shops.every((shop) => rig.kubeconfigs(shop).length === 2), { interval: 500 });
+  expect(revoked.logins()).toBe(2);
+
+  await allHave('Ready', all);
+  const flapped = all.filter((shop) => rig.reasons(shop, 'Ready').slice(0, -1).includes('Ready'));
+  expect(flapped.map(({ name }) => name)).toEqual([]);
+  // Four calls may be under way at once. The next must wait as long as it was told.
+  const times = throttled.identity
+    .calls({ kind: 'get' })
+    .filter(({ faulted }) => faulted)
+    .map(({ at }) => at);
+  expect(times.slice(4).filter((at, index) => at - (times[index] ?? 0) < 4900)).toEqual([]);
+});
+
+rig.testAftermath();
