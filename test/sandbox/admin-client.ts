@@ -120,13 +120,27 @@ export class AdminClient {
 
   async watch(kind: string, selection: Selection = {}): Promise<Watch> {
     const query = await this.#query(kind, selection);
-    const { resourceVersion } = (await this.expectOk('GET', `${query}&limit=1`)).metadata;
-    const { body } = await this.#send('GET', `${query}&watch=true&resourceVersion=${resourceVersion}`);
+    let { resourceVersion } = (await this.expectOk('GET', `${query}&limit=1`)).metadata;
     const events: Watch['events'] = [];
+    const open = async () => {
+      const reply = await this.#send('GET', `${query}&watch=true&resourceVersion=${resourceVersion}`);
+      return reply.body.on('error', () => {});
+    };
+    let body = await open();
     let stopped = false;
-    createInterface({ input: body })
-      .on('line', (line) => events.push(JSON.parse(line)))
-      .on('error', (error) => stopped || events.push({ type: 'ERROR', object: error }));
+    // The server ends, without a word, a watch whose reader has fallen behind in a burst.
+    const follow = async () => {
+      for (; ; body = await open()) {
+        if (stopped) return void body.destroy();
+        for await (const line of createInterface({ input: body })) {
+          const event = JSON.parse(line);
+          events.push(event);
+          if (event.type === 'ERROR') return;
+          resourceVersion = event.object.metadata.resourceVersion;
+        }
+      }
+    };
+    follow().catch((error) => stopped || events.push({ type: 'ERROR', object: error }));
     return {
       events,
       stop() {
