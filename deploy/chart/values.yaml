@@ -64,10 +64,11 @@ serviceAccount:
 podLabels: {}
 podAnnotations: {}
 
+# For up to 1,000 clusters: see docs/performance.md. Set no CPU limit: a new leader needs a few seconds of a whole core.
 resources:
   requests:
-    cpu: 100m
-    memory: 256Mi
+    cpu: 250m
+    memory: 320Mi
   limits:
     memory: 1Gi
 

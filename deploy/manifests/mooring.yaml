@@ -240,8 +240,8 @@ spec:
             limits:
               memory: 1Gi
             requests:
-              cpu: 100m
-              memory: 256Mi
+              cpu: 250m
+              memory: 320Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

@@ -7,7 +7,7 @@ import { plot, table } from './report.ts';
 import { type Result, runScenario } from './scenario.ts';
 
 /** Five minutes take in every periodic job once. */
-const DEFAULT_SCENARIOS = ['mixed:100:60', 'mixed:1000:300', 'mixed:10000:300', 'eks:1000:60'];
+const DEFAULT_SCENARIOS = ['mixed:100:60', 'mixed:1000:300', 'eks:1000:60', 'mixed:10000:60'];
 
 const whole = z.coerce.number().int().positive();
 const scenario = z.tuple([z.enum(['mixed', 'gke', 'eks', 'aks']), whole.multipleOf(10), whole.default(60)]);
@@ -25,6 +25,7 @@ const scenarios = (positionals.length > 0 ? positionals : DEFAULT_SCENARIOS).map
 const results: Result[] = [];
 for (const each of scenarios) {
   results.push(await runScenario(each, (line) => console.error(`${each.size} ${each.mix}: ${line}`)));
+  results.sort((a, b) => b.mix.localeCompare(a.mix) || a.size - b.size);
   console.log(`\n${table(results)}\n`);
 }
 if (values.plot) await writeFile(values.plot, plot(results));
