@@ -250,7 +250,12 @@ describe.concurrent('the cloud and the status', () => {
     const cluster = add('eks');
     cluster.identity.fault({ status: 403, code: 'InvalidClientTokenId' }, { operation: 'GetCallerIdentity' });
     const shop = await register(sandbox, cluster, often);
-    await shop.notReady('AuthenticationFailed');
+    await eventually(async () => {
+      // A first token is signed all the same if STS is slow to answer, so then the next is asked for.
+      const past = { metadata: { annotations: { 'mooring.dev/renew-at': '2000-01-01T00:00:00Z' } } };
+      if (await shop.secret()) await sandbox.hub.patch('Secret', `${shop.key}-kubeconfig`, past);
+      expect(conditionOf(await shop.get(), 'ProviderSynced')?.reason).toBe('AuthenticationFailed');
+    });
     cluster.setPhase('Provisioning');
     expect(conditionOf(await shop.notReady('Provisioning'), 'ProviderSynced').status).toBe('True');
   });
