@@ -1,6 +1,9 @@
+import tls from 'node:tls';
 import { setFlagsFromString } from 'node:v8';
 
 const SEMI_SPACE = '--max-semi-space-size';
+/** Those with a star get a key share. The first two are what an API server prefers. */
+const TLS_GROUPS = '?*X25519MLKEM768:?*X25519:P-256:P-384:P-521:?SecP384r1MLKEM1024';
 
 /**
  * Node's defaults suit a busy web server, not a process that holds thousands of quiet sockets. This may replace the
@@ -25,4 +28,6 @@ export function tuneNode(): void {
   setFlagsFromString('--no-wasm-dynamic-tiering --no-wasm-tier-up');
   // Each TLS socket keeps a few bytes of a pooled buffer, and with them the whole 64 KiB.
   Buffer.poolSize = 1024;
+  // Node's second key share is for P-384, which is two fifths of a handshake's work. The stars need OpenSSL 3.5.
+  if (process.versions.openssl.localeCompare('3.5', 'en', { numeric: true }) >= 0) tls.DEFAULT_ECDH_CURVE = TLS_GROUPS;
 }

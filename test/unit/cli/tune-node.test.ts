@@ -1,0 +1,41 @@
+import { execFile } from 'node:child_process';
+import { createServer } from 'node:tls';
+import { promisify } from 'node:util';
+import { expect, onTestFinished, test } from 'vitest';
+import { Listener } from '../../sandbox/clouds/wire.ts';
+import { repoPath } from '../../sandbox/paths.ts';
+import { Authority } from '../../sandbox/pki.ts';
+
+const authority = await Authority.create('groups');
+const keys = await authority.issueServer(['127.0.0.1']);
+
+/** Prints the group that each server agrees on. */
+const client = `
+  import { once } from 'node:events';
+  import tls from 'node:tls';
+  import { tuneNode } from ${JSON.stringify(repoPath('src/cli/tune-node.ts'))};
+  tuneNode();
+  for (const port of process.env.PORTS.split(',')) {
+    const socket = tls.connect({ host: '127.0.0.1', port: Number(port), ca: process.env.CA });
+    await once(socket, 'secureConnect');
+    console.log(socket.getEphemeralKeyInfo().name);
+    socket.destroy();
+  }
+`;
+
+test('a tuned process prefers a post-quantum key exchange, then X25519, and can still agree on the NIST curves', async () => {
+  const agreed = {
+    'X25519MLKEM768:X25519:P-384': 'X25519MLKEM768',
+    'X25519:P-256:P-384': 'X25519',
+    'P-256': 'prime256v1',
+    'P-384': 'secp384r1',
+    'P-521': 'secp521r1',
+  };
+  const listeners = await Promise.all(
+    Object.keys(agreed).map((ecdhCurve) => new Listener(createServer({ ...keys, ecdhCurve })).listen()),
+  );
+  onTestFinished(() => listeners.forEach((listener) => listener.close()));
+  const env = { ...process.env, PORTS: listeners.map(({ port }) => port).join(), CA: authority.cert };
+  const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', client], { env });
+  expect(stdout.trim().split('\n')).toEqual(Object.values(agreed));
+});
