@@ -64,7 +64,7 @@ export class Objects<T extends BareObject & { status?: unknown }> {
     metrics.followQueue(controller, queue);
     this.#store.subscribe((before, after) => {
       const object = after ?? before;
-      if (object && (!before || !after || needsWork(before, after))) queue.add(keyOf(object.metadata));
+      if (object && (!before || !after || needsWork(before, after))) queue.add(keyOf(object.metadata), 'urgent');
     });
     return queue;
   }

@@ -1,8 +1,12 @@
 import { type BackoffPolicy, backoffDelay } from './backoff.ts';
 import type { Clock } from './clock.ts';
 
-/** `backlog` is the work found at start-up; anything that happens afterwards overtakes it. */
-export type Priority = 'normal' | 'backlog';
+/**
+ * Someone is waiting for `urgent` work. It takes turns with `normal` work, so that a flood of either cannot hold up the
+ * other. `backlog` is the work found at start-up; anything that happens afterwards overtakes it.
+ */
+export type Priority = (typeof PRIORITIES)[number];
+const PRIORITIES = ['urgent', 'normal', 'backlog'] as const;
 
 export interface QueueOptions {
   clock: Clock;
@@ -20,11 +24,13 @@ const RETRY: BackoffPolicy = { firstMs: 50, maxMs: 10_000 };
  */
 export class WorkQueue {
   readonly #options: QueueOptions;
-  readonly #waiting: Record<Priority, Set<string>> = { normal: new Set(), backlog: new Set() };
+  /** Keys that are due, some of which wait for their own handler to end. */
+  readonly #due = new Map<string, Priority>();
+  readonly #lines: Record<Priority, Set<string>> = { urgent: new Set(), normal: new Set(), backlog: new Set() };
   readonly #running = new Map<string, Promise<void>>();
-  readonly #addedWhileRunning = new Set<string>();
   readonly #timers = new Map<string, () => void>();
   readonly #failures = new Map<string, number>();
+  #lastServed: Priority | undefined;
   #stopped = false;
 
   constructor(options: QueueOptions) {
@@ -33,18 +39,16 @@ export class WorkQueue {
 
   /** Keys that are due and wait for a worker. */
   get depth(): number {
-    return this.#waiting.normal.size + this.#waiting.backlog.size;
+    return PRIORITIES.reduce((sum, priority) => sum + this.#lines[priority].size, 0);
   }
 
   add(key: string, priority: Priority = 'normal'): void {
-    if (this.#stopped) return;
-    if (this.#running.has(key)) {
-      this.#addedWhileRunning.add(key);
-      return;
-    }
-    if (this.#waiting.normal.has(key)) return;
-    if (priority === 'normal') this.#waiting.backlog.delete(key);
-    this.#waiting[priority].add(key);
+    const before = this.#due.get(key);
+    if (this.#stopped || (before && PRIORITIES.indexOf(before) <= PRIORITIES.indexOf(priority))) return;
+    this.#due.set(key, priority);
+    if (before) this.#lines[before].delete(key);
+    if (this.#running.has(key)) return;
+    this.#lines[priority].add(key);
     this.#dispatch();
   }
 
@@ -57,10 +61,12 @@ export class WorkQueue {
 
   #dispatch(): void {
     while (!this.#stopped && this.#running.size < this.#options.workers) {
-      const priority = this.#waiting.normal.size > 0 ? 'normal' : 'backlog';
-      const [key] = this.#waiting[priority];
+      const priority = this.#nextLine();
+      const [key] = this.#lines[priority];
       if (key === undefined) return;
-      this.#waiting[priority].delete(key);
+      this.#lastServed = priority;
+      this.#lines[priority].delete(key);
+      this.#due.delete(key);
       this.#timers.get(key)?.();
       this.#timers.delete(key);
       // Deferred, so that the key counts as running before its handler can add it.
@@ -69,6 +75,12 @@ export class WorkQueue {
         Promise.resolve().then(() => this.#process(key, priority)),
       );
     }
+  }
+
+  #nextLine(): Priority {
+    const { urgent, normal } = this.#lines;
+    if (normal.size === 0) return urgent.size > 0 ? 'urgent' : 'backlog';
+    return urgent.size > 0 && this.#lastServed !== 'urgent' ? 'urgent' : 'normal';
   }
 
   async #process(key: string, priority: Priority): Promise<void> {
@@ -83,15 +95,18 @@ export class WorkQueue {
       this.#options.onError(key, error);
     }
     this.#running.delete(key);
-    if (this.#addedWhileRunning.delete(key)) this.#waiting.normal.add(key);
-    else if (delay !== undefined && !this.#stopped) this.#addAfter(key, delay);
+    const again = this.#due.get(key);
+    if (again) this.#lines[again].add(key);
+    else if (delay !== undefined && !this.#stopped) {
+      this.#addAfter(key, delay, this.#failures.has(key) && priority === 'urgent' ? 'urgent' : 'normal');
+    }
     this.#dispatch();
   }
 
-  #addAfter(key: string, ms: number): void {
+  #addAfter(key: string, ms: number, priority: Priority): void {
     this.#timers.set(
       key,
-      this.#options.clock.after(ms, () => this.add(key)),
+      this.#options.clock.after(ms, () => this.add(key, priority)),
     );
   }
 }

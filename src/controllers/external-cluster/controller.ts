@@ -16,7 +16,7 @@ const WORKERS = 16;
 export function startExternalClusterController(context: Context): Controller {
   const { caches, inputSecrets, metrics } = context;
   const objects = new Objects(context, externalClusters, caches.clusters);
-  const trackers: Trackers = new Trackers(context, objects, (key) => queue.add(key));
+  const trackers: Trackers = new Trackers(context, objects, (key, priority) => queue.add(key, priority));
   const parts = { context, objects, trackers, deletions: new Deletions(context, objects, trackers) };
   const queue: WorkQueue = objects.queue(WORKERS, (key, priority) => reconcile(parts, key, priority));
 

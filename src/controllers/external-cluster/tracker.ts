@@ -4,6 +4,7 @@ import type { Inputs } from '../../api/provider.ts';
 import { keyOf } from '../../kube/resource.ts';
 import { adoptCredential } from '../../outputs/content.ts';
 import { messageOf } from '../../runtime/errors.ts';
+import type { Priority } from '../../runtime/queue.ts';
 import { type BoundProvider, providerOf } from '../bound-provider.ts';
 import type { Context } from '../context.ts';
 import { Accounts } from './accounts.ts';
@@ -21,7 +22,7 @@ export interface TrackerOptions {
   /** See `Accounts.made`. */
   inheritedAccounts: string[];
   /** There is something for the reconcile to do. */
-  onChange: () => void;
+  onChange: (priority: Priority) => void;
   /** Never rejects. */
   onCleanupSkipped: (message: string) => Promise<void>;
 }
@@ -45,7 +46,7 @@ export class Tracker implements Tracked {
   stalledSince: number | undefined;
   readonly #poll: Poll;
   readonly #probe: Probe | undefined;
-  readonly #onChange: () => void;
+  readonly #onChange: TrackerOptions['onChange'];
   readonly #stop = new AbortController();
   readonly #settled = Promise.withResolvers<void>();
   #isStarted = false;
@@ -72,7 +73,7 @@ export class Tracker implements Tracked {
       settled: () => this.start(),
       onRetired: async (skipped) => {
         if (skipped) await onCleanupSkipped(skipped);
-        onChange();
+        onChange('urgent');
       },
     });
   }
@@ -118,7 +119,8 @@ export class Tracker implements Tracked {
     const isMoved = !isDeepStrictEqual(before.facts.endpoint, this.record.facts.endpoint);
     if (isMoved || 'issued' in changed || 'phase' in changed) this.#probe?.loop.wake();
     // Until the status can be written, only the outputs matter.
-    if (this.isSettled || 'published' in changed || 'accounts' in changed) this.#onChange();
+    if ('published' in changed || 'accounts' in changed) this.#onChange('urgent');
+    else if (this.isSettled) this.#onChange('normal');
   }
 
   onError(error: unknown): void {
@@ -149,6 +151,6 @@ export class Tracker implements Tracked {
     if (this.isSettled || this.signal.aborted) return;
     this.isSettled = true;
     this.#settled.resolve();
-    this.#onChange();
+    this.#onChange('urgent');
   }
 }

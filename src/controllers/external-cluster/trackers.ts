@@ -8,7 +8,7 @@ import { untilDoneOrWaiting } from '../../runtime/turn.ts';
 import type { Context } from '../context.ts';
 import type { Objects } from '../objects.ts';
 import { parentOf, readRemoteSecret } from './remote-secrets.ts';
-import { Tracker } from './tracker.ts';
+import { Tracker, type TrackerOptions } from './tracker.ts';
 
 /** First polls and connections are spread out. A cluster that is slow to settle gives up its turn, and goes on. */
 const STARTING_AT_ONCE = 48;
@@ -18,11 +18,15 @@ const TURN_MS = 1000;
 export class Trackers {
   readonly #context: Context;
   readonly #objects: Objects<ExternalCluster>;
-  readonly #onChange: (key: string) => void;
+  readonly #onChange: (key: string, priority: Priority) => void;
   readonly #trackers = new Map<string, Tracker>();
   readonly #turns = new Limiter(STARTING_AT_ONCE);
 
-  constructor(context: Context, objects: Objects<ExternalCluster>, onChange: (key: string) => void) {
+  constructor(
+    context: Context,
+    objects: Objects<ExternalCluster>,
+    onChange: (key: string, priority: Priority) => void,
+  ) {
     this.#context = context;
     this.#objects = objects;
     this.#onChange = onChange;
@@ -42,10 +46,10 @@ export class Trackers {
 
     const key = keyOf(cluster.metadata);
     this.drop(key);
-    const tracker = this.#create(cluster, previous?.accounts.made() ?? [], () => this.#onChange(key));
+    const tracker = this.#create(cluster, previous?.accounts.made() ?? [], (urgency) => this.#onChange(key, urgency));
     this.#trackers.set(key, tracker);
     const turn = (): Promise<void> => untilDoneOrWaiting(this.#context.clock, tracker.start(), TURN_MS);
-    this.#turns.run(turn, { signal: tracker.signal, urgent: priority === 'normal' }).catch(() => {});
+    this.#turns.run(turn, { signal: tracker.signal, urgent: priority !== 'backlog' }).catch(() => {});
     return tracker;
   }
 
@@ -58,7 +62,7 @@ export class Trackers {
     for (const key of this.#trackers.keys()) this.drop(key);
   }
 
-  #create(cluster: ExternalCluster, inheritedAccounts: string[], onChange: () => void): Tracker {
+  #create(cluster: ExternalCluster, inheritedAccounts: string[], onChange: TrackerOptions['onChange']): Tracker {
     return new Tracker({
       context: this.#context,
       cluster,

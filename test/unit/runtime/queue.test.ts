@@ -31,7 +31,7 @@ function manualQueue(workers: number) {
 
 const addition = fc.record({
   key: fc.constantFrom('a', 'b', 'c', 'd', 'e'),
-  priority: fc.constantFrom<Priority>('normal', 'backlog'),
+  priority: fc.constantFrom<Priority>('urgent', 'normal', 'backlog'),
 });
 
 test('never runs a key twice at once, loses nothing, invents nothing and leaves no worker idle', async () => {
@@ -73,20 +73,36 @@ test('never runs a key twice at once, loses nothing, invents nothing and leaves 
   );
 });
 
-test('holds one entry per key, fresh keys before the backlog, each in order of arrival', async () => {
+test('holds one entry per key; urgent and normal keys take turns before the backlog, each in order of arrival', async () => {
   await fc.assert(
-    fc.asyncProperty(fc.array(addition), async (additions) => {
+    fc.asyncProperty(fc.array(addition, { size: 'medium' }), async (additions) => {
       const { queue, started, drain } = manualQueue(1);
       queue.add('busy');
       for (const { key, priority } of additions) queue.add(key, priority);
       const keys = (wanted: Priority) => additions.filter(({ priority }) => priority === wanted).map(({ key }) => key);
-      const expected = [...new Set([...keys('normal'), ...keys('backlog')])];
+      const urgent = [...new Set(keys('urgent'))];
+      const normal = [...new Set(keys('normal')).difference(new Set(urgent))];
+      const inTurns = additions.flatMap((_, index) => [urgent[index] ?? [], normal[index] ?? []].flat());
+      const expected = [...new Set([...inTurns, ...keys('backlog')])];
       expect(queue.depth).toBe(expected.length);
       await drain();
       expect(started).toEqual(['busy', ...expected]);
     }),
     { seed: 1 },
   );
+});
+
+test('an urgent key stays so when it is added while it runs, and when it fails', async () => {
+  const priorities: Priority[] = [];
+  const { queue, clock } = queueWith(1, async (key, priority) => {
+    const round = priorities.push(priority);
+    if (round === 1) for (const again of ['urgent', 'normal'] as const) queue.add(key, again);
+    if (round === 2) throw new Error('failed');
+    return round === 3 ? 100 : undefined;
+  });
+  queue.add('a');
+  await clock.advance(1000);
+  expect(priorities).toEqual(['normal', 'urgent', 'urgent', 'normal']);
 });
 
 test('runs a key that its own handler adds afterwards', async () => {
