@@ -50,17 +50,19 @@ export function registerMember(hub: ApiServer, namespace: string, { name, cluste
 export async function watchReadiness(hub: ApiServer, namespace: string) {
   const watch = await hub.watch('ExternalCluster', { namespace });
   const since = { True: new Map<string, number>(), False: new Map<string, number>() };
+  const everNotReady = new Set<string>();
   const timer = setInterval(() => {
     for (const { object } of watch.events.splice(0)) {
       const status = conditionOf(object, 'Ready')?.status;
       if (status !== 'True' && status !== 'False') continue;
       const [now, other] = status === 'True' ? [since.True, since.False] : [since.False, since.True];
+      if (status === 'False') everNotReady.add(object.metadata.name);
       other.delete(object.metadata.name);
       if (!now.has(object.metadata.name)) now.set(object.metadata.name, performance.now());
     }
   }, 5);
   return {
-    notReady: () => [...since.False.keys()],
+    everNotReady,
     /** Waits until all of these have that status, and gives the time at which the last one got it. */
     async when(status: 'True' | 'False', members: Member[]): Promise<number> {
       const times = since[status];

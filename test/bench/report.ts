@@ -21,8 +21,9 @@ const ROWS: [string, (result: Result) => string][] = [
   ['Cloud API calls an hour', (r) => (r.quietSeconds >= 300 ? count(r.cloudCallsAnHour) : 'not measured')],
   ['New cluster to Ready, 30% hung: median', (r) => `${r.newcomerMedianSeconds.toFixed(2)} s`],
   ['New cluster to Ready, 30% hung: p99', (r) => `${r.newcomerP99Seconds.toFixed(2)} s`],
-  ['Last hung cluster shows as not Ready', (r) => `${r.deadSeconds.toFixed(0)} s`],
-  ['Healthy clusters not Ready meanwhile', (r) => count(r.wronglyNotReady)],
+  ['A dead cluster shows as not Ready', (r) => `${r.deadSeconds.toFixed(0)} s`],
+  ['The last of the 30% does', (r) => `${r.allDeadSeconds.toFixed(0)} s`],
+  ['Healthy clusters ever not Ready', (r) => count(r.wronglyNotReady)],
   ['Errors logged', (r) => count(r.errorsLogged)],
 ];
 

@@ -26,6 +26,8 @@ export type Result = Scenario & Awaited<ReturnType<typeof measure>>;
 const NEWCOMERS = 100;
 /** So that they arrive all through the time in which the hung clusters are found out and reported. */
 const NEWCOMER_EVERY_MS = 400;
+/** The slowest of this many dead clusters counts, as each is at another point between its probes. */
+const FEW = 10;
 const HUNG_SHARE = 0.3;
 /** What the operator has open besides its clusters' sockets, at the least. */
 const IDLE_DESCRIPTORS = 25;
@@ -81,8 +83,14 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
   await untilProbed(second, size);
   const restartWrites = await countWrites();
 
-  say(`restarted with ${peakMemoryMiB(second.pid).toFixed(0)} MiB; hanging ${HUNG_SHARE * 100}% of the fleet`);
-  const hung = hang(standIns, fleet.slice(0, size * HUNG_SHARE));
+  say(`restarted in ${restartSeconds.toFixed(1)} s with ${peakMemoryMiB(second.pid).toFixed(0)} MiB; hanging a few`);
+  const doomed = fleet.slice(0, size * HUNG_SHARE);
+  const few = doomed.filter((_, index) => index % Math.ceil(doomed.length / FEW) === 0);
+  const fewHungAt = hang(standIns, few);
+  const deadSeconds = ((await readiness.when('False', few)) - fewHungAt) / 1000;
+
+  say(`they showed in ${deadSeconds.toFixed(0)} s; hanging ${HUNG_SHARE * 100}% of the fleet`);
+  const allHungAt = hang(standIns, doomed);
   const waits: Promise<number>[] = [];
   for (const member of newcomers) {
     const asked = performance.now();
@@ -91,13 +99,13 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
     await sleep(NEWCOMER_EVERY_MS);
   }
   const newcomerSeconds = (await Promise.all(waits)).toSorted((a, b) => a - b);
-  const deadSeconds = ((await readiness.when('False', hung.members)) - hung.at) / 1000;
-  const wronglyNotReady = readiness.notReady().length - hung.members.length;
+  const allDeadSeconds = ((await readiness.when('False', doomed)) - allHungAt) / 1000;
+  const wronglyNotReady = readiness.everNotReady.difference(new Set(doomed.map(({ name }) => name))).size;
   const peakMiB = Math.max(firstPeakMiB, peakMemoryMiB(second.pid));
   await second.stop();
   readiness.stop();
 
-  say('measuring the floor');
+  say(`they showed in ${allDeadSeconds.toFixed(0)} s, with ${peakMiB.toFixed(0)} MiB; measuring the floor`);
   const name = `${namespace}/${fleet.at(-1)?.name}`;
   const sample = {
     secret: await hub.get('Secret', `${name}-kubeconfig`),
@@ -118,6 +126,7 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
     newcomerMedianSeconds: newcomerSeconds[NEWCOMERS / 2 - 1] ?? NaN,
     newcomerP99Seconds: newcomerSeconds[NEWCOMERS * 0.99 - 1] ?? NaN,
     deadSeconds,
+    allDeadSeconds,
     wronglyNotReady,
     errorsLogged: [first, second].flatMap((operator) => operator.logs().lines).filter(({ level }) => level === 'error')
       .length,
@@ -133,15 +142,15 @@ async function timeEdit(hub: ApiServer, key: string): Promise<number> {
   return (performance.now() - asked) / 1000;
 }
 
-/** Both the clusters and their cloud calls. */
-function hang(standIns: StandIns, members: Member[]) {
+/** Both the clusters and their cloud calls. Gives the time. */
+function hang(standIns: StandIns, members: Member[]): number {
   standIns.hang(members.map(({ cluster }) => cluster.backend));
   const at = performance.now();
   // An identity that also has healthy clusters is left alone, so that these can be held to staying Ready.
   for (const [, [member, ...others]] of Map.groupBy(members, ({ secret }) => secret)) {
     if (others.length + 1 === member?.cluster.identity.admissions.size) member.cluster.identity.fault('hang');
   }
-  return { members, at };
+  return at;
 }
 
 /** Waits for that many more probes. A scrape of a large fleet is work for the operator, so this asks seldom. */
