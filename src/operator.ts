@@ -31,6 +31,7 @@ import { sleep, systemClock as clock } from './runtime/clock.ts';
 import { digest } from './runtime/digest.ts';
 import { messageOf } from './runtime/errors.ts';
 import { acquireLeadership, type Leadership } from './runtime/leader-election.ts';
+import { Pacer } from './runtime/pacer.ts';
 import { startServer } from './runtime/server.ts';
 import { USER_AGENT as userAgent, VERSION } from './runtime/version.ts';
 
@@ -172,6 +173,7 @@ async function assemble(
     clock,
     log,
     metrics,
+    probePacer: new Pacer(clock),
     hub,
     caches,
     providers: {

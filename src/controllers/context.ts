@@ -11,6 +11,7 @@ import type { Transport } from '../kube/transport.ts';
 import type { ClusterProfile, OutputProfiles } from '../outputs/profiles.ts';
 import type { OutputSecrets } from '../outputs/secrets.ts';
 import type { Clock } from '../runtime/clock.ts';
+import type { Pacer } from '../runtime/pacer.ts';
 import type { Identities } from './identities.ts';
 import type { InputSecrets } from './input-secrets.ts';
 import type { Metrics } from './metrics.ts';
@@ -31,6 +32,7 @@ export interface Context {
   clock: Clock;
   log: Logger;
   metrics: Metrics;
+  probePacer: Pacer;
   hub: KubeClient;
   caches: Caches;
   providers: Providers & CloudProviders;

@@ -60,6 +60,10 @@ export class Metrics {
     this.#queues.set(controller, queue);
   }
 
+  followProbes(pacer: { depth: number }): void {
+    this.#gauge('probes_waiting', 'Probes that are due and wait for CPU.', [], () => [[{}, pacer.depth]]);
+  }
+
   followLeadership(lease: string, isLeader: () => boolean): void {
     this.#gauge('leader', 'Whether this replica is the one that works.', ['lease'], () => [
       [{ lease }, Number(isLeader())],

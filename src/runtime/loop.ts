@@ -2,7 +2,7 @@ import { type BackoffPolicy, backoffDelay } from './backoff.ts';
 import type { Clock } from './clock.ts';
 
 interface LoopOptions {
-  clock: Clock;
+  clock: Pick<Clock, 'after'>;
   /** One round. Resolves to the wait before the next; `Infinity` waits to be woken. */
   step: () => Promise<number>;
   /** Told of a round that threw. The loop then backs off and goes on. */

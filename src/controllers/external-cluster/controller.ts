@@ -44,6 +44,7 @@ export function startExternalClusterController(context: Context): Controller {
     return Math.min(...receipts.map((receipt) => receipt?.credential?.[time] ?? Infinity));
   };
   metrics.followFleet({ clusters: () => objects.all(), earliestExpiry: (cluster) => earliest(cluster, 'expiresAt') });
+  metrics.followProbes(context.probePacer);
 
   // After an outage, renew first.
   const backlog = objects.all().map((cluster) => ({ key: keyOf(cluster.metadata), at: earliest(cluster, 'renewAt') }));

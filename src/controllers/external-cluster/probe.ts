@@ -55,7 +55,14 @@ export class Probe {
     this.#connection = connection;
     this.#renewal = renewal;
     this.#listener = listener;
-    this.loop = loopOf(tracked, () => this.#step());
+    this.loop = loopOf(tracked, () => this.#step(), {
+      after: (ms, wake) => tracked.context.probePacer.after(ms, wake, { urgent: this.#isInDoubt() }),
+    });
+  }
+
+  /** The status says that the cluster answers, and the last probe said otherwise. */
+  #isInDoubt(): boolean {
+    return this.#failures > 0 && this.#tracked.record.reachable?.status === 'True';
   }
 
   async #step(): Promise<number> {

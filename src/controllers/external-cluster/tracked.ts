@@ -1,5 +1,6 @@
 import type { ExternalCluster } from '../../api/external-cluster.ts';
 import type { Inputs } from '../../api/provider.ts';
+import type { Clock } from '../../runtime/clock.ts';
 import { Loop } from '../../runtime/loop.ts';
 import type { BoundProvider, Question } from '../bound-provider.ts';
 import type { Context } from '../context.ts';
@@ -24,6 +25,10 @@ export function questionOf({ cluster, inputs, record, signal }: Tracked): Questi
   return { endpoint: cluster.spec.endpoint, inputs, known: record.facts, signal };
 }
 
-export function loopOf(tracked: Tracked, step: () => Promise<number>): Loop {
-  return new Loop({ clock: tracked.context.clock, step, onError: (error) => tracked.onError(error) });
+export function loopOf(
+  tracked: Tracked,
+  step: () => Promise<number>,
+  clock: Pick<Clock, 'after'> = tracked.context.clock,
+): Loop {
+  return new Loop({ clock, step, onError: (error) => tracked.onError(error) });
 }
