@@ -12,7 +12,7 @@ import {
 } from './fields.ts';
 import { guid, roleArn, tenantId } from './provider-blocks.ts';
 
-const PLACEHOLDER = '[{](name|namespace|cloudName|location|account)[}]';
+export const PLACEHOLDER = '[{](name|namespace|cloudName|location|account)[}]';
 const FILLED_IN = '{name}, {namespace}, {cloudName}, {location} and {account} are filled in.';
 
 const labelValue = text(

@@ -1,6 +1,6 @@
 import { coordinatesOf } from '../api/coordinates.ts';
 import type { ExternalCluster } from '../api/external-cluster.ts';
-import type { Output } from '../api/output.ts';
+import { type Output, PLACEHOLDER } from '../api/output.ts';
 import type { ClusterFacts } from '../api/provider.ts';
 import { OutputError } from './errors.ts';
 
@@ -18,6 +18,8 @@ export interface OutputPlan {
   argocdName: string;
 }
 
+const PLACEHOLDERS = new RegExp(PLACEHOLDER, 'g');
+
 /** A cloud's names allow more than Kubernetes does, so each kind of field cleans the values put into it. */
 const asText = (value: string): string => value;
 const asKey = (value: string): string => value.replaceAll(/[^-\w.]/g, '-');
@@ -33,7 +35,7 @@ export function planOutput(spec: Output, cluster: ExternalCluster, facts: Cluste
   const { cloudName = name, location, account } = coordinatesOf(cluster.spec, facts);
   const values: Record<string, string | undefined> = { name, namespace: home, cloudName, location, account };
   const fill = (template: string, clean: (value: string) => string): string =>
-    template.replaceAll(/[{](name|namespace|cloudName|location|account)[}]/g, (placeholder, key: string) => {
+    template.replaceAll(PLACEHOLDERS, (placeholder, key: string) => {
       const value = values[key];
       if (value !== undefined) return clean(value);
       throw cluster.spec.kubeconfig

@@ -46,11 +46,11 @@ const PATIENCE_MS = 15_000;
 export async function writeOutputs(pass: Pass): Promise<OutputState[]> {
   const { context, cluster, tracker } = pass;
   const taken = new Map<string, string>();
-  const started = context.clock.monotonic();
+  const since = tracker.stalledSince ?? context.clock.monotonic();
   const states = await Promise.all(cluster.spec.outputs.map((output) => writeOutput(pass, output, taken)));
   const stall = states.find((state) => state.stall)?.stall;
-  tracker.stalledSince = stall ? (tracker.stalledSince ?? started) : undefined;
-  if (stall && context.clock.monotonic() - (tracker.stalledSince ?? started) < PATIENCE_MS) throw stall;
+  tracker.stalledSince = stall ? since : undefined;
+  if (stall && context.clock.monotonic() - since < PATIENCE_MS) throw stall;
   return states;
 }
 
