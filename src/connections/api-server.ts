@@ -1,22 +1,8 @@
 import type { Configuration } from '@kubernetes/client-node';
 import { z } from 'zod';
 import { parseJson } from '../kube/json.ts';
-import type { KubeRequest } from '../kube/transport.ts';
+import type { KubeRequest } from '../kube/request.ts';
 import { typedClientConfiguration } from './typed-clients.ts';
-
-export interface ApiRequest {
-  /** Default GET. */
-  method?: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
-  /** Starts with a slash, and is already URL-encoded. */
-  path: string;
-  query?: Record<string, string | number | boolean | undefined>;
-  headers?: Record<string, string>;
-  /** Sent as JSON. */
-  body?: unknown;
-  /** For the whole exchange. */
-  timeoutMs?: number;
-  signal?: AbortSignal;
-}
 
 /** Calls to one API server, on kept-alive sockets and each with a deadline. */
 export interface ApiServer {
@@ -24,7 +10,7 @@ export interface ApiServer {
    * Any request. Resolves to the parsed reply; to its text if that is no JSON or is a pod's log; else, if it is empty,
    * to undefined. A refusal is an `ApiError`.
    */
-  request(request: ApiRequest): Promise<unknown>;
+  request(request: KubeRequest): Promise<unknown>;
   /** For the typed clients of `@kubernetes/client-node`: `new CoreV1Api(await connection.configuration())`. */
   configuration(): Promise<Configuration>;
 }

@@ -1,6 +1,7 @@
 export { ApiError, TransportError } from '../kube/errors.ts';
 export { KubeconfigError } from '../kube/kubeconfig-document.ts';
-export type { ApiRequest, ApiServer } from './api-server.ts';
+export type { KubeRequest as ApiRequest } from '../kube/request.ts';
+export type { ApiServer } from './api-server.ts';
 export { ClusterConnections, type ConnectionsOptions, type Management } from './cluster-connections.ts';
 export type { ClusterConnection } from './connection.ts';
 export { ClusterConnectionError, ClusterNotFoundError, type ClusterRef, EtcdError } from './errors.ts';

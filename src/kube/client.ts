@@ -4,8 +4,9 @@ import { sleep } from '../runtime/clock.ts';
 import { type Access, type AccessSource, sameAccess } from './access.ts';
 import { ApiError, hasStatus, ReplyTooLongError, tolerate, TransportError } from './errors.ts';
 import { parseJson } from './json.ts';
+import type { KubeRequest } from './request.ts';
 import { type ObjectMeta, type ObjectRef, pathOf, type Resource, type Stored } from './resource.ts';
-import type { KubeRequest, Transport } from './transport.ts';
+import type { Transport } from './transport.ts';
 
 export interface ListScope {
   /** All namespaces when left out. */

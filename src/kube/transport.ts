@@ -8,20 +8,8 @@ import { type Access, sameSockets } from './access.ts';
 import { ApiError, explainTransportError, TransportError } from './errors.ts';
 import { parseJson } from './json.ts';
 import { readReply, type Reply } from './reply.ts';
+import { type KubeRequest, queryString } from './request.ts';
 import { Sockets } from './sockets.ts';
-
-export interface KubeRequest {
-  method?: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
-  /** Already encoded; see `pathOf`. */
-  path: string;
-  query?: Record<string, string | number | boolean | undefined>;
-  headers?: Record<string, string>;
-  /** Sent as JSON. */
-  body?: unknown;
-  /** For the whole exchange, a streamed reply included. */
-  timeoutMs?: number;
-  signal?: AbortSignal;
-}
 
 export interface TransportOptions {
   clock: Clock;
@@ -139,11 +127,4 @@ export class Transport {
     const seconds = Number(retryAfter);
     return new ApiError(message, status, text, seconds > 0 ? seconds * 1000 : undefined);
   }
-}
-
-function queryString(query: KubeRequest['query']): string {
-  if (!query) return '';
-  const params = new URLSearchParams();
-  for (const [name, value] of Object.entries(query)) if (value !== undefined) params.set(name, String(value));
-  return params.size === 0 ? '' : `?${params.toString()}`;
 }
