@@ -6,17 +6,34 @@ import type { Resource } from './resource.ts';
 
 const OLDEST_MINOR = 31;
 
-const version = z.object({ major: z.string(), minor: z.string(), emulationMinor: z.string().optional() });
+const hubVersion = z.object({
+  major: z.string(),
+  minor: z.string(),
+  emulationMinor: z.string().optional(),
+  gitVersion: z.string().default(''),
+});
+type HubVersion = z.infer<typeof hubVersion>;
 const resourceList = z.object({ resources: z.array(z.object({ name: z.string() })) });
 
 /** Throws one line unless the hub answers, is new enough, and serves these resources. */
 export async function checkHub(hub: KubeClient, resources: Resource<unknown>[]): Promise<void> {
-  const { major, minor, emulationMinor } = await ask(hub.json(version, { path: '/version' }));
+  checkVersion(await ask(readVersion(hub)));
+  await checkServed(hub, resources);
+}
+
+export function readVersion(hub: KubeClient): Promise<HubVersion> {
+  return hub.json(hubVersion, { path: '/version' });
+}
+
+export function checkVersion({ major, minor, emulationMinor }: HubVersion): void {
   // Managed control planes write "31+".
   const served = parseInt(emulationMinor || minor, 10);
   if (major === '1' && served < OLDEST_MINOR) {
     throw new Error(`the hub runs Kubernetes 1.${served}: upgrade it to 1.${OLDEST_MINOR} or newer`);
   }
+}
+
+export async function checkServed(hub: KubeClient, resources: Resource<unknown>[]): Promise<void> {
   for (const { apiVersion, kind, plural } of resources) {
     const list = await ask(tolerate(hub.json(resourceList, { path: `/apis/${apiVersion}` }), 404));
     if (list?.resources.some(({ name }) => name === plural)) continue;

@@ -1,32 +1,31 @@
-import { z } from 'zod';
 import { clusterDiscoveries } from '../../api/cluster-discovery.ts';
 import { externalClusters } from '../../api/external-cluster.ts';
 import { findCondition } from '../../api/status.ts';
 import { tolerate } from '../../kube/errors.ts';
-import { checkHub } from '../../kube/hub-check.ts';
+import { checkServed, checkVersion, readVersion } from '../../kube/hub-check.ts';
 import { systemClock } from '../../runtime/clock.ts';
 import { type Hub, listClusters } from '../fleet/hub.ts';
 import { findLeaders } from '../fleet/leaders.ts';
 import { attempt, failed, type Finding, inOrder, ok, type Step, warning } from './steps.ts';
 
-const version = z.object({ gitVersion: z.string() });
 const SEE_PODS = 'see "kubectl get pods -A -l app.kubernetes.io/name=mooring", and their logs';
 
 /** Gives back whether the hub can be asked about a cluster, which it can without an operator. */
 export async function* hubSteps(hub: Hub): AsyncGenerator<Step, boolean> {
   const { client } = hub;
-  let gitVersion = '';
+  const version = readVersion(client);
   const usable = yield* inOrder({
     async Hub() {
-      ({ gitVersion } = await client.json(version, { path: '/version' }));
+      await version;
       return ok(`${hub.server} answers`);
     },
     async Version() {
-      await checkHub(client, []);
-      return ok(`Kubernetes ${gitVersion}`);
+      const found = await version;
+      checkVersion(found);
+      return ok(`Kubernetes ${found.gitVersion}`);
     },
     async CRDs() {
-      await checkHub(client, [externalClusters, clusterDiscoveries]);
+      await checkServed(client, [externalClusters, clusterDiscoveries]);
       return ok('ExternalCluster and ClusterDiscovery are served');
     },
   });
