@@ -27,7 +27,7 @@ export function startDiscoveryController(context: Context): Controller {
   caches.secretVersions.subscribe((before, after) => {
     const secret = after ?? before;
     const users = secret ? inputSecrets.discoveriesUsing(keyOf(secret.metadata)) : [];
-    for (const discovery of users) searches.find(discovery)?.lookAgain();
+    for (const discovery of users) searches.current(discovery)?.lookAgain();
   });
 
   const discoveriesIn = caches.discoveries.index(({ metadata }) => [metadata.namespace]);
@@ -36,7 +36,7 @@ export function startDiscoveryController(context: Context): Controller {
     const discoveries = cluster ? discoveriesIn(cluster.metadata.namespace) : [];
     if (discoveries.length === 0 || isDeepStrictEqual(standingOf(before), standingOf(after))) return;
     for (const discovery of discoveries) {
-      const search = searches.find(discovery);
+      const search = searches.current(discovery);
       // Whoever deleted it may have just deleted the cluster, which an old listing would register again.
       if (before && !after && search?.findings?.listed.get(claimOf(before))?.matches) search.lookAgain();
       else if (search) queue.add(keyOf(discovery.metadata));

@@ -6,6 +6,7 @@ import { Limiter } from '../../runtime/limiter.ts';
 import type { Priority } from '../../runtime/queue.ts';
 import { untilDoneOrWaiting } from '../../runtime/turn.ts';
 import type { Context } from '../context.ts';
+import { Followers } from '../followers.ts';
 import type { Objects } from '../objects.ts';
 import { parentOf, readRemoteSecret } from './remote-secrets.ts';
 import { Tracker, type TrackerOptions } from './tracker.ts';
@@ -14,12 +15,10 @@ import { Tracker, type TrackerOptions } from './tracker.ts';
 const STARTING_AT_ONCE = 48;
 const TURN_MS = 1000;
 
-/** The trackers of this shard's clusters, one for each. */
-export class Trackers {
+export class Trackers extends Followers<Tracker> {
   readonly #context: Context;
   readonly #objects: Objects<ExternalCluster>;
   readonly #onChange: (key: string, priority: Priority) => void;
-  readonly #trackers = new Map<string, Tracker>();
   readonly #turns = new Limiter(STARTING_AT_ONCE);
 
   constructor(
@@ -27,39 +26,25 @@ export class Trackers {
     objects: Objects<ExternalCluster>,
     onChange: (key: string, priority: Priority) => void,
   ) {
+    super();
     this.#context = context;
     this.#objects = objects;
     this.#onChange = onChange;
   }
 
-  /** The tracker of this very object, of whichever generation. */
-  find({ metadata }: ExternalCluster): Tracker | undefined {
-    const tracker = this.#trackers.get(keyOf(metadata));
-    return tracker?.cluster.metadata.uid === metadata.uid ? tracker : undefined;
-  }
-
   /** The tracker of this generation. An object that is being deleted keeps the one it has, and so its connection. */
   ensure(cluster: ExternalCluster, priority: Priority): Tracker {
-    const { generation, deletionTimestamp } = cluster.metadata;
     const previous = this.find(cluster);
-    if (previous && (deletionTimestamp || previous.cluster.metadata.generation === generation)) return previous;
+    const kept = cluster.metadata.deletionTimestamp ? previous : this.current(cluster);
+    if (kept) return kept;
 
     const key = keyOf(cluster.metadata);
-    this.drop(key);
-    const tracker = this.#create(cluster, previous?.accounts.made() ?? [], (urgency) => this.#onChange(key, urgency));
-    this.#trackers.set(key, tracker);
+    const tracker = this.replace(cluster, () =>
+      this.#create(cluster, previous?.accounts.made() ?? [], (urgency) => this.#onChange(key, urgency)),
+    );
     const turn = (): Promise<void> => untilDoneOrWaiting(this.#context.clock, tracker.start(), TURN_MS);
     this.#turns.run(turn, { signal: tracker.signal, urgent: priority !== 'backlog' }).catch(() => {});
     return tracker;
-  }
-
-  drop(key: string): void {
-    this.#trackers.get(key)?.stop();
-    this.#trackers.delete(key);
-  }
-
-  dropAll(): void {
-    for (const key of this.#trackers.keys()) this.drop(key);
   }
 
   #create(cluster: ExternalCluster, inheritedAccounts: string[], onChange: TrackerOptions['onChange']): Tracker {
