@@ -1,26 +1,17 @@
 // What each controller does to its own objects.
-import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { FINALIZER, MANAGER } from '../api/names.ts';
-import { type BareObject, bareResource } from '../kube/core.ts';
+import { FINALIZER } from '../api/names.ts';
+import type { BareObject } from '../kube/core.ts';
 import { hasStatus, isTimeout, tolerate } from '../kube/errors.ts';
 import { asStored } from '../kube/json.ts';
 import { keyOf, type Resource } from '../kube/resource.ts';
 import { matchesSelector } from '../kube/selector.ts';
 import type { Store } from '../kube/store.ts';
-import { formatTime } from '../runtime/clock.ts';
 import { type Priority, WorkQueue } from '../runtime/queue.ts';
 import type { Context } from './context.ts';
+import { type Event, recordEvent } from './event.ts';
 import { hasFinalizer } from './finalizer.ts';
 import { isRejection, wordsOf } from './hub-errors.ts';
-
-export interface Event {
-  type: 'Normal' | 'Warning';
-  reason: string;
-  message: string;
-}
-
-const events = bareResource('v1', 'Event', 'events');
 
 /** A hub that has just started refuses for a moment what it would allow. */
 const PATIENCE_MS = 5000;
@@ -106,29 +97,8 @@ export class Objects<T extends BareObject & { status?: unknown }> {
     return true;
   }
 
-  /** Records an Event and logs it. Never rejects: nothing depends on an Event. */
-  async announce({ metadata }: BareObject, { type, reason, message }: Event): Promise<void> {
-    const { clock, hub, log } = this.#context;
-    const { apiVersion, kind } = this.#resource;
-    const { name, namespace, uid } = metadata;
-    const about = { kind, key: keyOf(metadata), reason };
-    log[type === 'Warning' ? 'warn' : 'info'](about, message);
-    const time = formatTime(clock.now());
-    try {
-      await hub.create(events, {
-        metadata: { namespace, name: `${name}.${randomBytes(8).toString('hex')}` },
-        involvedObject: { apiVersion, kind, name, namespace, uid },
-        type,
-        reason,
-        message,
-        source: { component: MANAGER },
-        count: 1,
-        firstTimestamp: time,
-        lastTimestamp: time,
-      });
-    } catch (error) {
-      log.warn({ ...about, error: wordsOf(error) }, 'cannot record an Event');
-    }
+  announce(object: BareObject, event: Event): Promise<void> {
+    return recordEvent(this.#context, this.#resource, object, event);
   }
 
   #isOurs({ metadata }: T): boolean {

@@ -4,6 +4,7 @@ import { cloudIdOf } from '../../api/coordinates.ts';
 import type { ExternalCluster } from '../../api/external-cluster.ts';
 import type { ProviderBlocks } from '../../api/provider-blocks.ts';
 import type { CloudProviders, Inputs, ProviderError } from '../../api/provider.ts';
+import { matchesSelector, requirementsOf } from '../../kube/selector.ts';
 
 /** The provider's block of one cluster, under its key. */
 export type Blocks = Partial<Pick<ProviderBlocks, CloudKey>>;
@@ -55,6 +56,10 @@ export function withinScope({ gke, eks, aks }: Partial<Scopes>, cluster: Blocks)
   const blocks = { aks: { ...aks, subscriptionId, resourceGroup, name } };
   // Azure ignores case, and so does its id.
   return cloudIdOf(blocks) === cloudIdOf({ aks: { resourceGroup, name, ...aks } }) ? blocks : undefined;
+}
+
+export function matchesTags({ spec }: ClusterDiscovery, tags: Record<string, string>): boolean {
+  return matchesSelector(requirementsOf(spec.selector), tags);
 }
 
 const ANY_ACCOUNT = '*';
