@@ -1,5 +1,6 @@
 import { Agent, type Dispatcher, Pool, ProxyAgent } from 'undici';
 import { explainTransportError, TransportError } from '../../src/kube/errors.ts';
+import { readReply } from '../../src/kube/reply.ts';
 import { proxyFromEnvironment } from '../../src/runtime/proxy.ts';
 
 export interface WireRequest {
@@ -45,11 +46,14 @@ const dispatchers = new Map<string | undefined, Dispatcher>();
  * sockets alive, bounds the reply, and neither retries nor follows a redirect. Throws `Refusal` or `TransportError`.
  */
 export async function send({ url, method, headers, body, signal }: WireRequest): Promise<WireReply> {
+  const { 'accept-encoding': _, ...plain } = headers;
+  const request = { origin: url.origin, path: url.pathname + url.search, method, headers: plain, body };
+  const maxBytes = (/\/(managedC|c)lusters$/.test(url.pathname) ? MAX_LIST_MIB : MAX_REPLY_MIB) * 2 ** 20;
   let reply: WireReply;
   try {
-    const { 'accept-encoding': _, ...plain } = headers;
-    const request = { origin: url.origin, path: url.pathname + url.search, method, headers: plain, body, signal };
-    reply = await readReply(await dispatcherFor(url).request(request), url);
+    const read = await readReply(dispatcherFor(url), request, { maxBytes, signal });
+    const texts = Object.entries(read.headers).map(([name, value]): [string, string] => [name, String(value)]);
+    reply = { ...read, headers: Object.fromEntries(texts) };
   } catch (error) {
     throw explainTransportError(error, url.host);
   }
@@ -79,20 +83,4 @@ function tunnelThrough(uri: string): Dispatcher {
     proxyTls: CONNECT,
     clientFactory: (origin, options) => new Pool(origin, { ...options, headersTimeout: CONNECT.timeout }),
   });
-}
-
-async function readReply({ statusCode, headers, body }: Dispatcher.ResponseData, url: URL): Promise<WireReply> {
-  const stream: AsyncIterable<Buffer> = body;
-  const chunks: Buffer[] = [];
-  const limit = /\/(managedC|c)lusters$/.test(url.pathname) ? MAX_LIST_MIB : MAX_REPLY_MIB;
-  let size = 0;
-  for await (const chunk of stream) {
-    size += chunk.length;
-    if (size > limit * 2 ** 20) {
-      throw new TransportError('ConnectionFailed', `the reply of ${url.host} is over the limit of ${limit} MiB`);
-    }
-    chunks.push(chunk);
-  }
-  const texts = Object.entries(headers).map(([name, value]): [string, string] => [name, String(value)]);
-  return { status: statusCode, headers: Object.fromEntries(texts), body: Buffer.concat(chunks) };
 }

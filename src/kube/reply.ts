@@ -1,26 +1,34 @@
+import type { IncomingHttpHeaders } from 'node:http';
 import type { Dispatcher } from 'undici';
 import { ReplyTooLongError } from './errors.ts';
 
 export interface Reply {
   status: number;
-  retryAfter: string | string[] | undefined;
+  headers: IncomingHttpHeaders;
   /** Less the lines that were handed over. */
-  text: string;
+  body: Buffer<ArrayBuffer>;
+}
+
+interface Reading {
+  maxBytes: number;
+  /** Takes a successful reply line by line. */
+  onLine?: ((line: string) => void) | undefined;
+  /** Must not outlive the call by much, as it keeps the request in memory. */
+  signal?: AbortSignal | null | undefined;
 }
 
 const NEWLINE = 0x0a;
 
 /**
- * Sends one request and reads its reply, keeping at most `maxBytes`. With `onLine`, a successful reply is handed over
- * line by line. A probe is little more than this, so it goes without the streams of undici's `request`.
+ * Sends one request and reads its reply, keeping at most `maxBytes`. A probe is little more than this, so it goes
+ * without the streams of undici's `request`.
  */
 export function readReply(
-  socket: Dispatcher,
+  dispatcher: Dispatcher,
   request: Dispatcher.DispatchOptions,
-  maxBytes: number,
-  onLine?: (line: string) => void,
+  { maxBytes, onLine, signal }: Reading,
 ): Promise<Reply> {
-  let head: Omit<Reply, 'text'> = { status: 0, retryAfter: undefined };
+  let head: Omit<Reply, 'body'> = { status: 0, headers: {} };
   let kept: Buffer[] = [];
   let size = 0;
   const take = (chunk: Buffer): void => {
@@ -33,9 +41,12 @@ export function readReply(
     if ((size += rest.length) > maxBytes) throw new ReplyTooLongError(maxBytes);
   };
   return new Promise((resolve, reject) => {
-    socket.dispatch(request, {
-      onRequestStart() {},
-      onResponseStart: (_, status, headers) => void (head = { status, retryAfter: headers['retry-after'] }),
+    dispatcher.dispatch(request, {
+      onRequestStart(controller) {
+        if (signal?.aborted) controller.abort(signal.reason);
+        else signal?.addEventListener('abort', () => controller.abort(signal.reason), { once: true });
+      },
+      onResponseStart: (_, status, headers) => void (head = { status, headers }),
       onResponseData(controller, chunk) {
         try {
           take(chunk);
@@ -44,7 +55,7 @@ export function readReply(
           controller.abort(new Error('given up'));
         }
       },
-      onResponseEnd: () => resolve({ ...head, text: Buffer.concat(kept).toString() }),
+      onResponseEnd: () => resolve({ ...head, body: Buffer.concat(kept) }),
       onResponseError: (_, error) => reject(error),
     });
   });

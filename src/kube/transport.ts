@@ -82,7 +82,7 @@ export class Transport {
     let reply: Reply | undefined;
     try {
       const deadline = { clock: this.clock, ms: timeoutMs, signal };
-      reply = await withDeadline(deadline, () => readReply(socket, options, this.maxReplyBytes, onLine));
+      reply = await withDeadline(deadline, () => readReply(socket, options, { maxBytes: this.maxReplyBytes, onLine }));
     } catch (error) {
       signal?.throwIfAborted();
       // Whatever silenced this socket has likely silenced the idle ones, and each would cost a timeout of its own.
@@ -94,7 +94,7 @@ export class Transport {
       else socket.destroy(() => {});
     }
     if (reply.status >= 300) throw this.#refusal(`${method} ${request.path}`, reply);
-    return reply.text;
+    return reply.body.toString();
   }
 
   #socketsFor(access: Access): Sockets {
@@ -121,10 +121,11 @@ export class Transport {
     };
   }
 
-  #refusal(call: string, { status, retryAfter, text }: Reply): ApiError {
+  #refusal(call: string, { status, headers, body }: Reply): ApiError {
+    const text = body.toString();
     const said = this.#options.untrusted ? undefined : parseJson(statusSchema, text)?.message;
     const message = said ?? `${call} was answered with ${status} ${STATUS_CODES[status] ?? ''}`.trim();
-    const seconds = Number(retryAfter);
+    const seconds = Number(headers['retry-after']);
     return new ApiError(message, status, text, seconds > 0 ? seconds * 1000 : undefined);
   }
 }
