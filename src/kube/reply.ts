@@ -1,3 +1,4 @@
+import { addAbortListener } from 'node:events';
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Dispatcher } from 'undici';
 import { ReplyTooLongError } from './errors.ts';
@@ -13,11 +14,11 @@ interface Reading {
   maxBytes: number;
   /** Takes a successful reply line by line. */
   onLine?: ((line: string) => void) | undefined;
-  /** Must not outlive the call by much, as it keeps the request in memory. */
   signal?: AbortSignal | null | undefined;
 }
 
 const NEWLINE = 0x0a;
+const GIVEN_UP = new Error('given up');
 
 /**
  * Sends one request and reads its reply, keeping at most `maxBytes`. A probe is little more than this, so it goes
@@ -40,11 +41,12 @@ export function readReply(
     kept.push(rest);
     if ((size += rest.length) > maxBytes) throw new ReplyTooLongError(maxBytes);
   };
-  return new Promise((resolve, reject) => {
+  let listener: Disposable | undefined;
+  return new Promise<Reply>((resolve, reject) => {
     dispatcher.dispatch(request, {
       onRequestStart(controller) {
-        if (signal?.aborted) controller.abort(signal.reason);
-        else signal?.addEventListener('abort', () => controller.abort(signal.reason), { once: true });
+        if (signal?.aborted) controller.abort(GIVEN_UP);
+        else if (signal) listener = addAbortListener(signal, () => controller.abort(GIVEN_UP));
       },
       onResponseStart: (_, status, headers) => void (head = { status, headers }),
       onResponseData(controller, chunk) {
@@ -52,11 +54,11 @@ export function readReply(
           take(chunk);
         } catch (error) {
           reject(error);
-          controller.abort(new Error('given up'));
+          controller.abort(GIVEN_UP);
         }
       },
       onResponseEnd: () => resolve({ ...head, body: Buffer.concat(kept) }),
       onResponseError: (_, error) => reject(error),
     });
-  });
+  }).finally(() => listener?.[Symbol.dispose]());
 }

@@ -1,0 +1,33 @@
+import { getEventListeners } from 'node:events';
+import { createServer, type RequestListener } from 'node:http';
+import { expect, onTestFinished, test } from 'vitest';
+import { send } from '../../../providers/cloud/wire.ts';
+import { Listener } from '../../sandbox/clouds/wire.ts';
+import { eventually } from '../../sandbox/eventually.ts';
+
+async function call(handler: RequestListener, signal: AbortSignal) {
+  const listener = await new Listener(createServer(handler)).listen();
+  onTestFinished(() => listener.close());
+  const url = new URL(`http://127.0.0.1:${listener.port}`);
+  return send({ url, method: 'GET', headers: {}, signal }).then(
+    ({ body }) => body.toString(),
+    () => 'failed',
+  );
+}
+
+test('a call that is given up lets go of its socket', async () => {
+  const deadline = new AbortController();
+  let isClosed = false;
+  const outcome = await call(({ socket }) => {
+    socket.on('close', () => (isClosed = true));
+    deadline.abort();
+  }, deadline.signal);
+  expect(outcome).toBe('failed');
+  await eventually(() => isClosed);
+});
+
+test('a call that has ended leaves nothing on its signal', async () => {
+  const { signal } = new AbortController();
+  const outcome = await call((_, response) => response.end('ok'), signal);
+  expect([outcome, getEventListeners(signal, 'abort')]).toEqual(['ok', []]);
+});
