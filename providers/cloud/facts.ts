@@ -26,5 +26,10 @@ export function summarize(issues: { code?: unknown; message?: unknown }[]): stri
     .filter(Boolean)
     .sort()
     .join('; ');
-  return text.replace(/[\s\p{C}]+/gu, ' ').slice(0, LONGEST_MESSAGE) || undefined;
+  return (
+    text
+      .replace(/[\s\p{C}]+/gu, ' ')
+      .slice(0, LONGEST_MESSAGE)
+      .toWellFormed() || undefined
+  );
 }

@@ -1,5 +1,5 @@
 import { type IssuedCredential, RENEW_FROM } from '../../src/api/provider.ts';
-import type { Clock } from '../../src/runtime/clock.ts';
+import { type Clock, isTime } from '../../src/runtime/clock.ts';
 import { hasReason, isPassing } from './calls.ts';
 import { Cooldown } from './cooldown.ts';
 
@@ -76,7 +76,7 @@ export function tokenFromSdk(clock: Clock, token: unknown, systemExpiry: number 
 }
 
 export function checkedToken(clock: Clock, token: unknown, expiresAt: number): Token {
-  if (typeof token !== 'string' || !/^[!-~]+$/.test(token) || !Number.isFinite(expiresAt)) {
+  if (typeof token !== 'string' || !/^[!-~]+$/.test(token) || !isTime(expiresAt)) {
     throw new TypeError('the reply lacks a token or its expiry');
   }
   return { token, issuedAt: clock.now(), expiresAt };

@@ -16,6 +16,14 @@ const PHASES = new Map<unknown, Phase>([
 
 const clusterArn = z.string().regex(/^arn:[-a-z]+:eks:[-a-z0-9]+:\d{12}:cluster\//);
 
+/** The SDK passes on whatever types the reply has. */
+const optionalText = z.string().optional();
+const tagValue = z
+  .string()
+  .nullable()
+  .transform((value) => value ?? '');
+const tagMap = z.record(z.string(), tagValue).default({});
+
 export function accountOf(arn: string): string {
   return arn.split(':')[4] ?? '';
 }
@@ -32,9 +40,9 @@ export function readCluster(cluster: Cluster | undefined, region: string): Descr
     id: `${clusterArn.parse(arn)}@${z.date().parse(createdAt).toISOString()}`,
     account: accountOf(arn ?? ''),
     location: region,
-    signIn: accessConfig?.authenticationMode,
-    version,
-    tags: tags ?? {},
+    signIn: optionalText.parse(accessConfig?.authenticationMode),
+    version: optionalText.parse(version),
+    tags: tagMap.parse(tags),
     ...(endpoint && ca && checkedEndpoint(endpoint, ca)),
   };
 }

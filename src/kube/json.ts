@@ -9,7 +9,9 @@ export function parseJson<T>(schema: z.ZodType<T>, text: string): T | undefined 
   }
 }
 
-/** A value as a server would store it, without undefined fields, so that the two compare equal. */
+/** A value as a server would store it, without undefined fields or halves of characters, so that the two compare equal. */
 export function asStored(value: object): unknown {
-  return JSON.parse(JSON.stringify(value));
+  return JSON.parse(
+    JSON.stringify(value, (_, inner: unknown) => (typeof inner === 'string' ? inner.toWellFormed() : inner)),
+  );
 }

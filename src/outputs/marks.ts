@@ -6,7 +6,7 @@ import { deletionPolicy, format } from '../api/output.ts';
 import type { BareObject } from '../kube/core.ts';
 import { parseJson } from '../kube/json.ts';
 import { keyOf, type ObjectMeta, type ObjectRef, type OwnerReference } from '../kube/resource.ts';
-import { formatTime } from '../runtime/clock.ts';
+import { formatTime, isTime } from '../runtime/clock.ts';
 import { digest } from '../runtime/digest.ts';
 
 export const MOST_RETIRING = 16;
@@ -34,8 +34,8 @@ const receipt = z.object({
       source: z.string(),
       issuer: z.string().optional(),
       renewable: z.boolean(),
-      expiresAt: z.int().optional(),
-      renewAt: z.int().optional(),
+      expiresAt: z.int().refine(isTime).optional(),
+      renewAt: z.int().refine(isTime).optional(),
       checksum: z.string(),
     })
     .optional(),

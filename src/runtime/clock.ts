@@ -34,6 +34,11 @@ export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<v
   });
 }
 
+/** Whether `formatTime` can write it. */
+export function isTime(epochMs: number): boolean {
+  return !Number.isNaN(new Date(epochMs).getTime());
+}
+
 /** RFC 3339 in whole seconds, as Kubernetes writes a time. */
 export function formatTime(epochMs: number): string {
   return new Date(epochMs).toISOString().replace(/\.\d+Z$/, 'Z');

@@ -68,8 +68,13 @@ function documentsOf(text: string): unknown[] {
     }
     // The parser's own message quotes the line, which may hold a key.
     if (error) throw new Error(`line ${error.linePos?.[0].line} is not valid YAML (${error.code})`);
-    const value: unknown = document.toJS();
-    return value;
+    try {
+      const value: unknown = document.toJS();
+      return value;
+    } catch {
+      // This message would name the alias, which may be a key that starts with a star.
+      throw new Error('a YAML alias in it cannot be followed: put quotes around any value that starts with "*"');
+    }
   });
 }
 

@@ -6,6 +6,7 @@ import { KubeconfigError, readKubeconfig, readKubeconfigEndpoint } from '../../.
 import { pickKubeconfig } from '../../../src/kube/kubeconfig-secret.ts';
 import { userEntry, writeKubeconfig } from '../../../src/kube/kubeconfig-write.ts';
 import { Authority } from '../../sandbox/pki.ts';
+import { damagedYaml } from '../../support/damage.ts';
 import { certificateFields, jwt, sample, SERVER } from './kubeconfig-sample.ts';
 import { authority } from './loopback.ts';
 
@@ -176,21 +177,10 @@ describe('a file as people save it', () => {
 
 describe('fuzzing', () => {
   const options = { seed: 5, numRuns: 400 };
-  const marks = [
-    ...':-[]{}&*!|>\'"%#,?\\\n\r\t \0\uFEFF'.split(''),
-    '<<: ',
-    '---\n',
-    '!!binary ',
-    '&a ',
-    '*a',
-    'hunter2',
-  ];
 
   test('an edited file is read, or refused in words of our own', async () => {
     const text = sample({ [CA]: undefined }).replaceAll('main', 'hunter2');
-    const edit = fc.tuple(fc.nat(text.length), fc.nat(12), fc.constantFrom('', ...marks));
-    const property = fc.property(fc.array(edit, { minLength: 1, maxLength: 4 }), (edits) => {
-      const edited = edits.reduce((now, [at, cut, put]) => now.slice(0, at) + put + now.slice(at + cut), text);
+    const property = fc.property(damagedYaml(text, 'hunter2'), (edited) => {
       expect(refusal(edited)).toMatch(/^[ -~]{1,200}$/);
       expect(refusal(edited)).not.toContain('hunter');
     });

@@ -1,0 +1,169 @@
+// What clusters and clouds send.
+import * as fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { readCluster as readAks } from '../../../providers/aks/cluster.ts';
+import { Calls } from '../../../providers/cloud/calls.ts';
+import { summarize } from '../../../providers/cloud/facts.ts';
+import { checkedToken } from '../../../providers/cloud/login.ts';
+import { Refusal } from '../../../providers/cloud/wire.ts';
+import { readCluster as readEks } from '../../../providers/eks/cluster.ts';
+import { googleService, projectLackingApi } from '../../../providers/gke/sdk.ts';
+import { type Description, ProviderError } from '../../../src/api/provider.ts';
+import { externalClusterStatus } from '../../../src/api/status.ts';
+import { Message } from '../../../src/connections/protobuf.ts';
+import {
+  countNodes,
+  failedChecks,
+  identify,
+  idOf,
+  versionOf,
+} from '../../../src/controllers/external-cluster/questions.ts';
+import { KubeClient } from '../../../src/kube/client.ts';
+import { TransportError } from '../../../src/kube/errors.ts';
+import { formatTime, systemClock as clock } from '../../../src/runtime/clock.ts';
+import type { Json } from '../../sandbox/index.ts';
+import { anyText, withAnyField } from '../../support/damage.ts';
+import { openTransport, serve } from '../kube/loopback.ts';
+
+const seeded = { seed: 6, numRuns: 500 };
+
+test('any bytes are a protocol buffer, however deep it is read, or a RangeError', async () => {
+  const readAll = (message: Message): unknown =>
+    [1, 2].map((field) => [message.integer(field), message.text(field), message.messages(field).map(readAll)]);
+  const bytes = fc.array(fc.oneof(fc.nat(255), fc.constantFrom(0x08, 0x0a, 0x12, 0, 1, 2, 4)));
+  const property = fc.property(bytes, (list) => {
+    try {
+      readAll(new Message(Buffer.from(list)));
+    } catch (error) {
+      expect(String(error)).toMatch(/^RangeError: (unknown wire type|integer too long|message cut short)$/);
+    }
+  });
+  await fc.assert(property, seeded);
+});
+
+test('of any reply to /readyz, only a few names of checks are taken', async () => {
+  const name = fc.oneof(anyText, fc.stringMatching(/^[a-z][-a-z/]{0,90}$/));
+  const line = fc.oneof(
+    anyText,
+    name.map((text) => `[-]${text} failed: reason withheld`),
+  );
+  const property = fc.property(fc.array(line, { maxLength: 60, size: 'max' }), (lines) => {
+    expect(failedChecks(lines.join('\n')).join(' ')).toMatch(/^([-\w/]{1,80}( |$)){0,8}$/);
+  });
+  await fc.assert(property, seeded);
+});
+
+test.for<[string, object, (client: KubeClient) => Promise<unknown>, RegExp]>([
+  ['a version', { gitVersion: 'v1.34.1' }, versionOf, /^\d[-+.\w]+$/],
+  ['an id', { metadata: { uid: 'a-1' } }, idOf, /^[-\da-f]+$/],
+  [
+    'a user',
+    { status: { userInfo: { username: 'a' } } },
+    async (client) => (await identify(client))?.username,
+    /^[!-~]+$/,
+  ],
+  [
+    'a count of nodes',
+    { metadata: {}, rows: [{ cells: ['a', 'Ready'] }] },
+    (client) => countNodes(client).then((count) => count && count.total - count.ready),
+    /^\d$/,
+  ],
+])('any answer of a cluster gives %s of a known form, none, or words of our own', async ([, good, ask, form]) => {
+  let answer: unknown;
+  const { access } = await serve((_, response) => response.end(JSON.stringify(answer)));
+  const client = new KubeClient(openTransport().transport, { current: () => access });
+  const property = fc.asyncProperty(withAnyField(good), async (spoilt) => {
+    answer = spoilt;
+    const outcome: Json = await ask(client).catch((error: unknown) => error);
+    if (outcome instanceof TransportError) expect(outcome.message).toMatch(/^the reply to \S+ is not what a Kub/);
+    else if (outcome !== undefined) expect(String(outcome)).toMatch(form);
+  });
+  await fc.assert(property, { ...seeded, numRuns: 150 });
+});
+
+test("a cloud's reasons make one bounded line of whole characters, in whatever order they come", async () => {
+  const message = fc.oneof(
+    anyText,
+    fc.nat(3).map((pad) => 'a'.repeat(pad) + '🚢'.repeat(300)),
+  );
+  const property = fc.property(fc.array(fc.record({ code: fc.jsonValue({ maxDepth: 0 }), message })), (issues) => {
+    const line = summarize(issues) ?? '';
+    expect([line.length <= 512, /\p{C}/u.test(line)]).toEqual([true, false]);
+    expect(summarize(issues.toReversed()) ?? '').toBe(line);
+  });
+  await fc.assert(property, seeded);
+});
+
+const eks = {
+  arn: 'arn:aws:eks:eu-central-1:111122223333:cluster/shop',
+  status: 'ACTIVE',
+  createdAt: new Date(0),
+  version: '1.34',
+  health: { issues: [{ code: 'a', message: 'b' }] },
+  accessConfig: { authenticationMode: 'API' },
+  endpoint: 'https://shop.example.com',
+  certificateAuthority: { data: 'eA==' },
+  tags: { team: 'a' },
+};
+const aks = {
+  id: '/subscriptions/a/resourceGroups/b/providers/Microsoft.ContainerService/managedClusters/shop',
+  name: 'shop',
+  location: 'westeurope',
+  resourceUID: 'a',
+  provisioningState: 'Failed',
+  powerState: { code: 'Running' },
+  currentKubernetesVersion: '1.34.1',
+  aadProfile: { serverAppID: 'a' },
+  status: { provisioningError: { code: 'a', message: 'b' } },
+  tags: { team: 'a' },
+};
+
+// Google's SDK holds a reply to its protocol buffer types. These two pass on what they are sent.
+test.for<[string, object, (reply: Json) => Description]>([
+  ['EKS', eks, (reply) => readEks(reply, 'eu-central-1')],
+  ['AKS', aks, (reply) => readAks(reply).facts],
+])('any description from %s is refused, or fits a status and labels', async ([, good, read]) => {
+  const check = ({ phase, version, id, account, location, signIn, tags }: Description) => {
+    const status = { phase, version, clusterID: id, cloud: { account, location, signIn } };
+    expect(externalClusterStatus.safeParse(status).error).toBeUndefined();
+    expect(Object.values(tags ?? {}).filter((value) => typeof value !== 'string')).toEqual([]);
+  };
+  check(read(good));
+  const property = fc.asyncProperty(withAnyField(good), (reply) => Promise.try(read, reply).then(check, () => {}));
+  await fc.assert(property, seeded);
+});
+
+test('any refusal of a cloud gives one line of ours, and a bounded wait', async () => {
+  const calls = new Calls('GKE', { clock, onCloudCall() {} });
+  const call = {
+    service: googleService('the API'),
+    operation: 'get',
+    explain: (refusal: Refusal, code: string) =>
+      new ProviderError('AuthorizationFailed', `${code} in ${projectLackingApi(refusal)}`),
+  };
+  const details = [{ reason: 'SERVICE_DISABLED', metadata: { consumer: 'projects/1' } }];
+  const body = fc.oneof(
+    anyText,
+    withAnyField({ error: { status: 'DENIED', details } }).map((one) => JSON.stringify(one)),
+  );
+  const wait = fc.oneof(anyText, fc.bigInt().map(String), fc.date().map(String));
+  const property = fc.asyncProperty(fc.integer({ min: 300, max: 599 }), wait, body, async (status, after, text) => {
+    const refusal = new Refusal({ status, headers: { 'retry-after': after }, body: Buffer.from(text) });
+    const error = await calls.make(call, () => Promise.reject(refusal)).catch((thrown: Json) => thrown);
+    expect(error).toBeInstanceOf(ProviderError);
+    expect(error.message).toMatch(/^[ -~]{1,250}$/);
+    expect(error.retryAfterMs >= 0 && error.retryAfterMs <= 900_000).toBe(true);
+  });
+  await fc.assert(property, seeded);
+});
+
+test("a token's expiry is refused, or can be written", async () => {
+  const property = fc.asyncProperty(fc.double(), async (expiry) => {
+    const outcome = await Promise.try(checkedToken, clock, 'token', expiry).then(
+      ({ expiresAt }) => formatTime(expiresAt),
+      String,
+    );
+    expect(outcome).toMatch(/Z$|lacks a token or its expiry$/);
+  });
+  await fc.assert(property, seeded);
+});
