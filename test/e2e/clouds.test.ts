@@ -1,7 +1,10 @@
+import { readdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, test } from 'vitest';
 import { parse } from 'yaml';
 import { type CloudName, cloudNames, type Cluster, type Phase } from '../sandbox/clouds/index.ts';
 import { eventually, type Json, startSandbox } from '../sandbox/index.ts';
+import { tempDir } from '../sandbox/process.ts';
 import { conditionOf, register, type Registration } from '../support/registration.ts';
 import { more, Rig } from '../support/rig.ts';
 
@@ -10,7 +13,10 @@ const rig = await Rig.on(sandbox);
 const { clouds, hub } = sandbox;
 // Past the proxy, nothing resolves this name.
 const unresolved = 'private.sandbox.test';
-await rig.startOperator({ env: { NO_PROXY: unresolved } });
+// The only program that the operator could find leaves a mark if it is run.
+const programs = tempDir();
+writeFileSync(join(programs, 'kubelogin'), '#!/bin/sh\n: > "$0.ran"\n', { mode: 0o755 });
+await rig.startOperator({ env: { NO_PROXY: unresolved, PATH: programs } });
 const backend = await rig.standIn();
 
 const often = { spec: { interval: '5s' } };
@@ -310,6 +316,7 @@ describe.concurrent('each cloud', () => {
     expect((await shop.ready()).status.identity).toBe(cluster.identity.username);
     expect(Object.keys(parse(await shop.kubeconfig()).users[0].user)).toEqual(['token']);
     expect(cluster.calls({ operation: 'ListClusterAdminCredential' })).toEqual([]);
+    expect(readdirSync(programs)).toEqual(['kubelogin']);
   });
 
   test('AKS: a private name is the default, a failed look-up names it, and Public gets round it', async ({

@@ -191,6 +191,15 @@ describe.concurrent('changes are followed without a restart', () => {
     expect(await stranger.secret()).toBeUndefined();
   });
 
+  test('a new secret does not wait out what the cloud asked of the old one', async () => {
+    const cluster = add('aks');
+    cluster.identity.fault({ status: 429, retryAfterSeconds: 900 }, { kind: 'get', times: 1 });
+    const shop = await register(sandbox, cluster, unpolled);
+    await shop.notReady('Throttled');
+    await shop.setInput(cluster.identity.rotateKey());
+    await shop.ready();
+  });
+
   test('a client certificate warns before it runs out, then is expired, until it is replaced', async ({ expect }) => {
     const own = await rig.standIn();
     const lasting = async (seconds: number) => {

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { z } from 'zod';
+import { Objects } from '../../src/controllers/objects.ts';
 import { KubeClient } from '../../src/kube/client.ts';
 import { secrets, textOf, toBase64 } from '../../src/kube/core.ts';
 import { startInformer } from '../../src/kube/informer.ts';
@@ -9,7 +10,7 @@ import { Store } from '../../src/kube/store.ts';
 import { Transport } from '../../src/kube/transport.ts';
 import { watch } from '../../src/kube/watch.ts';
 import { systemClock } from '../../src/runtime/clock.ts';
-import { eventually, type Sandbox, startSandbox } from '../sandbox/index.ts';
+import { eventually, type Json, type Sandbox, startSandbox } from '../sandbox/index.ts';
 import { Relay } from '../sandbox/relay.ts';
 import { FakeClock } from '../support/fake-clock.ts';
 import { times } from '../support/specs.ts';
@@ -110,6 +111,17 @@ test('gives up a watch that went silent after 25 s, and resumes it without a lis
   await eventually(() => expect(changes).toEqual(['+before', '+missed']));
   expect(errors).toMatchObject([{ reason: 'Timeout' }]);
   expect(await calls(namespace, 'list')).toHaveLength(1);
+});
+
+test("a finalizer that is added from a stale copy is refused, and another writer's stays", async () => {
+  const namespace = await sandbox.namespace();
+  const { client } = await connect();
+  const context: Json = { hub: client };
+  const objects = new Objects(context, secrets, new Store());
+  const stale = await put(namespace, 'a');
+  const current = await sandbox.hub.patch('Secret', `${namespace}/a`, { metadata: { finalizers: ['example.com/a'] } });
+  await expect(objects.addFinalizer(stale)).rejects.toMatchObject({ status: 409 });
+  expect((await objects.addFinalizer(current)).metadata.finalizers).toEqual(['example.com/a', 'mooring.dev/cleanup']);
 });
 
 test('a Lease is taken by one of two, and by its holder again once deleted', async () => {

@@ -2,6 +2,7 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, describe, test } from 'vitest';
+import { parse, stringify } from 'yaml';
 import { cloudNames } from '../sandbox/clouds/index.ts';
 import { StandIn } from '../sandbox/clouds/stand-in.ts';
 import { eventually, type Json, startSandbox } from '../sandbox/index.ts';
@@ -29,7 +30,7 @@ async function hubAs(user: string): Promise<string> {
 }
 
 describe.concurrent('outputs across restarts', () => {
-  test('a new object is handled within 45 s of the watches going silent, and edits after it', async ({ expect }) => {
+  test('a new object is handled though the watches have gone silent, and edits after it', async ({ expect }) => {
     const [namespace, relay] = [await sandbox.namespace(), await Relay.start(hub.port)];
     const token = await hub.serviceAccountToken('mooring-system', 'mooring');
     const kubeconfig = join(sandbox.dir, 'relayed.kubeconfig');
@@ -79,7 +80,7 @@ describe.concurrent('outputs across restarts', () => {
 
   test('we write only on change: a restart writes nothing, for any format or lasting error', async ({ expect }) => {
     const namespace = await sandbox.namespace();
-    const run = () => start(namespace, '--allow-output', `${namespace}:nowhere`);
+    const run = () => start(namespace, '--allow-output', `${namespace}:nowhere`, '--allow-insecure-tls');
     const first = await run();
     const add = (name: string, source: Parameters<typeof register>[1], outputs?: object[]) =>
       register(sandbox, source, { namespace, name, spec: { interval: '5s', outputs } });
@@ -87,9 +88,12 @@ describe.concurrent('outputs across restarts', () => {
     const execs = ['Kubeconfig', 'ArgoCD'].map((format, index) => ({ name: `exec${index}`, format, exec: {} }));
     const accounts = EVERY_FORMAT.map(({ name, format }) => ({ name: `own-${name}`, format, serviceAccount: VIEW }));
     const admin = await hubAs(namespace);
+    const unverified = parse(renderKubeconfig(backend, { token: 'static' }));
+    unverified.clusters[0].cluster = { server: backend.url, 'insecure-skip-tls-verify': true };
     const healthy = await Promise.all([
       ...cloudNames.map((cloud) => add(cloud, clouds.addCluster(cloud, { backend }), [...EVERY_FORMAT, ...execs])),
       add('local', clouds.aks.addCluster({ backend, entra: false }), EVERY_FORMAT),
+      add('unverified', stringify(unverified), EVERY_FORMAT),
       add('hub', admin, [...EVERY_FORMAT, ...accounts]),
     ]);
     const [gone, dismissed, revoked, silent] = [gke(), gke(), gke(), await StandIn.start()];

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { parse, stringify } from 'yaml';
 import { fetchText } from '../sandbox/fetch-text.ts';
 import { eventually, type OperatorOptions, type Sandbox, startSandbox } from '../sandbox/index.ts';
 import { type Login, renderKubeconfig } from '../sandbox/kubeconfig.ts';
@@ -119,6 +120,17 @@ describe.concurrent('with the CRDs', () => {
     expect(await refusal({ kubeconfig: await kubeconfigFor({ token: 'any' }, port) })).toContain(
       `cannot reach the hub (the connection to 127.0.0.1:${port} was refused): check --kubeconfig`,
     );
+  });
+
+  test('the hub is reached through HTTPS_PROXY, unless NO_PROXY names it', async () => {
+    const { clouds, hub } = sandbox;
+    // Only the proxy knows this name.
+    const host = clouds.route(hub.port);
+    const config = parse(renderKubeconfig({ url: `https://${host}`, ca: hub.ca }, { token: 'wrong-token' }));
+    config.clusters[0].cluster['tls-server-name'] = 'localhost';
+    const kubeconfig = await scratchFile(stringify(config));
+    expect(await refusal({ kubeconfig })).toContain('the hub refuses our credential');
+    expect(await refusal({ kubeconfig, env: { NO_PROXY: '.sandbox.test' } })).toContain(`(cannot resolve ${host})`);
   });
 
   test('a refused credential is named in one line', async () => {

@@ -10,6 +10,7 @@ import { systemClock } from '../../../src/runtime/clock.ts';
 import { messageOf } from '../../../src/runtime/errors.ts';
 import { eventually } from '../../sandbox/eventually.ts';
 import { FakeClock } from '../../support/fake-clock.ts';
+import { times } from '../../support/specs.ts';
 import { openTransport, serve } from './loopback.ts';
 
 const secret = (name: string, resourceVersion: string, data: unknown = {}) => ({
@@ -69,6 +70,13 @@ test('resumes from the last event or bookmark', async () => {
       slowly(events(bookmark)),
     ),
   ).toEqual({ calls: ['list', 'watch 1', 'watch 3', 'watch 9'], errors: [], pauses: 0, names: ['b'] });
+});
+
+test('after five quiet minutes a watch is open, with never a pause or another list', async () => {
+  const quiet: Answer = (response, clock) => (clock.freezeFor(20_000), response.end());
+  const edit = slowly(events(line('ADDED', secret('edited', '2'))));
+  const { calls, pauses, names } = await follow(list('1'), ...times(15, () => quiet), edit);
+  expect([calls, pauses, names]).toEqual([['list', ...times(16, () => 'watch 1'), 'watch 2'], 0, ['edited']]);
 });
 
 test.for<[string, Answer[], string, number]>([
