@@ -25,6 +25,7 @@ export class Lane {
   readonly #limiter = new Limiter(CALLS_AT_ONCE);
   readonly #throttled: Cooldown;
   readonly #refused: Cooldown;
+  #failuresInARow = 0;
 
   constructor(clock: Clock) {
     this.#throttled = new Cooldown(clock, ({ reason, retryAfterMs }) => reason === 'Throttled' || retryAfterMs > 0);
@@ -33,7 +34,8 @@ export class Lane {
 
   /** If the API refuses what the login holds: refresh once, retry once. */
   run<Held extends Life, T>({ login, signIn }: Signer<Held>, turn: Turn, call: (held: Held) => Promise<T>): Promise<T> {
-    const attempt = (held: Held): Promise<T> => this.#limiter.run(() => this.#throttled.run(() => call(held)), turn);
+    const attempt = (held: Held): Promise<T> =>
+      this.#limiter.run(() => this.#throttled.run(() => this.#observe(call(held))), turn);
     return this.#refused.run(async () => {
       const held = await login.live(signIn);
       try {
@@ -44,5 +46,19 @@ export class Lane {
         return attempt(await login.fresh(signIn));
       }
     });
+  }
+
+  /** A cloud that is away gets one call at a time until it answers, since each call that hangs costs a connection. */
+  async #observe<T>(call: Promise<T>): Promise<T> {
+    let isAway = false;
+    try {
+      return await call;
+    } catch (error) {
+      isAway = hasReason(error, 'CloudUnavailable');
+      throw error;
+    } finally {
+      this.#failuresInARow = isAway ? this.#failuresInARow + 1 : 0;
+      this.#limiter.resize(this.#failuresInARow < CALLS_AT_ONCE ? CALLS_AT_ONCE : 1);
+    }
   }
 }

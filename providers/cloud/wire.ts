@@ -1,3 +1,4 @@
+import { createSecureContext } from 'node:tls';
 import { Agent, type Dispatcher, Pool, ProxyAgent } from 'undici';
 import { explainTransportError, TransportError } from '../../src/kube/errors.ts';
 import { readReply } from '../../src/kube/reply.ts';
@@ -69,18 +70,19 @@ export function wireFailureIn(error: unknown): Refusal | TransportError | undefi
 
 function dispatcherFor(url: URL): Dispatcher {
   const proxy = url.protocol === 'https:' ? proxyFromEnvironment(url) : undefined;
-  const dispatcher =
-    dispatchers.get(proxy) ?? (proxy ? tunnelThrough(proxy) : new Agent({ ...POOL, connect: CONNECT }));
+  const dispatcher = dispatchers.get(proxy) ?? newDispatcher(proxy);
   dispatchers.set(proxy, dispatcher);
   return dispatcher;
 }
 
-function tunnelThrough(uri: string): Dispatcher {
+function newDispatcher(proxy: string | undefined): Dispatcher {
+  const connect = { ...CONNECT, secureContext: createSecureContext() };
+  if (!proxy) return new Agent({ ...POOL, connect });
   return new ProxyAgent({
     ...POOL,
-    uri,
-    requestTls: CONNECT,
-    proxyTls: CONNECT,
+    uri: proxy,
+    requestTls: connect,
+    proxyTls: connect,
     clientFactory: (origin, options) => new Pool(origin, { ...options, headersTimeout: CONNECT.timeout }),
   });
 }

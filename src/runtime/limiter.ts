@@ -2,23 +2,38 @@
 export class Limiter {
   readonly #urgent = new Set<() => void>();
   readonly #ordinary = new Set<() => void>();
-  #free: number;
+  #slots: number;
+  #running = 0;
 
   constructor(slots: number) {
-    this.#free = slots;
+    this.#slots = slots;
+  }
+
+  /** Tasks that run go on. */
+  resize(slots: number): void {
+    this.#slots = slots;
+    this.#startWaiting();
   }
 
   /** A task whose `signal` aborts while it waits never starts, and rejects with the signal's reason. */
   async run<T>(task: () => Promise<T>, options: { signal?: AbortSignal; urgent?: boolean } = {}): Promise<T> {
     options.signal?.throwIfAborted();
-    if (this.#free > 0) this.#free--;
+    if (this.#running < this.#slots) this.#running++;
     else await this.#wait(options.urgent ? this.#urgent : this.#ordinary, options.signal);
     try {
       return await task();
     } finally {
-      const [next] = this.#urgent.size > 0 ? this.#urgent : this.#ordinary;
-      if (next) next();
-      else this.#free++;
+      this.#running--;
+      this.#startWaiting();
+    }
+  }
+
+  #startWaiting(): void {
+    while (this.#running < this.#slots) {
+      const [start] = this.#urgent.size > 0 ? this.#urgent : this.#ordinary;
+      if (!start) return;
+      this.#running++;
+      start();
     }
   }
 
