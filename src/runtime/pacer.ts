@@ -2,7 +2,8 @@ import type { Clock } from './clock.ts';
 
 /** Timers that are this close fire together, as waking the process costs more than a light task does. */
 const TICK_MS = 250;
-const STARTS_A_TURN = 16;
+/** How many timers of each line fire in one turn. Urgent work is taken to be the heavier. */
+const A_TURN = { urgent: 4, ordinary: 16 };
 
 /**
  * Timers for routine work, of which only a few fire in each turn of the event loop. A process with more such work than
@@ -23,7 +24,7 @@ export class Pacer {
     return this.#urgent.size + this.#ordinary.size;
   }
 
-  /** Like `Clock.after`, to the nearest tick. Of those that are due, urgent ones fire first. */
+  /** Like `Clock.after`, to the nearest tick. Urgent timers wait in a line of their own. */
   after(ms: number, callback: () => void, { urgent }: { urgent: boolean }): () => void {
     const line = urgent ? this.#urgent : this.#ordinary;
     const fire = (): void => {
@@ -46,10 +47,8 @@ export class Pacer {
     this.#isTurnAsked = true;
     setImmediate(() => {
       this.#isTurnAsked = false;
-      for (let started = 0; started < STARTS_A_TURN; started++) {
-        const [fire] = this.#urgent.size > 0 ? this.#urgent : this.#ordinary;
-        fire?.();
-      }
+      for (const fire of this.#urgent.values().take(A_TURN.urgent)) fire();
+      for (const fire of this.#ordinary.values().take(A_TURN.ordinary)) fire();
       this.#askForTurn();
     });
   }

@@ -16,15 +16,16 @@ function lateProcess() {
   return { pacer, catchUp: () => due.forEach((callback) => callback()) };
 }
 
-test('of many timers that are due, 16 fire in a turn, the urgent ones first, and none is lost', async () => {
+test('of many timers that are due, a turn fires 4 urgent ones and 16 others, and none is lost', async () => {
   const { pacer, catchUp } = lateProcess();
   const fired: number[] = [];
-  for (let index = 0; index < 40; index++) pacer.after(0, () => fired.push(index), { urgent: index >= 38 });
+  for (let index = 0; index < 40; index++) pacer.after(0, () => fired.push(index), { urgent: index >= 34 });
   catchUp();
   const depths = [pacer.depth];
   while (pacer.depth > 0) depths.push(await setImmediate().then(() => pacer.depth));
-  expect(depths).toEqual([40, 24, 8, 0]);
-  expect(fired).toEqual([38, 39, ...times(38, Number)]);
+  expect(depths).toEqual([40, 20, 2, 0]);
+  const ordinary = times(34, Number);
+  expect(fired).toEqual([34, 35, 36, 37, ...ordinary.slice(0, 16), 38, 39, ...ordinary.slice(16)]);
 });
 
 test('a timer can be cancelled before it is due, and while it waits for its turn', async () => {
