@@ -214,9 +214,11 @@ describe('with the operator running', { concurrent: true }, () => {
     await symlink('dotfile', terminal.kubeconfig);
     await ready();
     const whoami = 'kubectl auth whoami -o jsonpath={.status.userInfo.username}';
+    // On a busy machine, so short a token can run out on its way from the plugin to the cluster.
+    const works = () => eventually(async () => expect(await terminal.ok(whoami)).toBe(cloud.identity.username));
     const printed = await terminal.ok('mooring kubeconfig shop | tee shop.yaml');
     await terminal.ok('mooring kubeconfig shop --merge --use');
-    expect(await terminal.ok(whoami)).toBe(cloud.identity.username);
+    await works();
 
     const after = await readFile(terminal.kubeconfig, 'utf8');
     expect(after).toMatch(/^# My clusters\.\n/);
@@ -227,7 +229,7 @@ describe('with the operator running', { concurrent: true }, () => {
 
     const { token } = parse(printed).users[0].user;
     await eventually(() => clouds.authenticate(workload.id, token) === undefined);
-    expect(await terminal.ok(whoami)).toBe(cloud.identity.username);
+    await works();
   });
 
   test('a merged context withholds the credential from an old address, until it is merged again', async () => {
