@@ -43,6 +43,7 @@ export function readReply(
   };
   let listener: Disposable | undefined;
   return new Promise<Reply>((resolve, reject) => {
+    signal?.throwIfAborted();
     dispatcher.dispatch(request, {
       onRequestStart(controller) {
         if (signal?.aborted) controller.abort(GIVEN_UP);
