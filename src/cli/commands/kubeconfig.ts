@@ -61,7 +61,7 @@ async function merge(hub: Hub, cluster: string, stored: StoredOutput, flags: Fla
       `--from-output=${stored.entry.name}`,
     ],
     env: [{ name: 'KUBECONFIG', value: files.join(delimiter) }],
-    installHint: 'Install it with: npm install --global mooring-operator',
+    installHint: "Put Mooring's command line on your PATH: see docs/install.md in its source.",
     interactiveMode: 'IfAvailable',
     provideClusterInfo: true,
   };
