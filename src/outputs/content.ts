@@ -1,37 +1,13 @@
-import type { ExternalCluster } from '../api/external-cluster.ts';
 import type { Format } from '../api/output.ts';
-import type { Access, Credential, Endpoint } from '../kube/access.ts';
+import type { Access, Endpoint } from '../kube/access.ts';
 import { type BareObject, type Secret, textOf, toBase64 } from '../kube/core.ts';
-import { keyOf, type ObjectRef } from '../kube/resource.ts';
+import type { HeldCredential, Provenance } from './credential.ts';
 import { FORMATS } from './formats.ts';
 import { fingerprint, type Receipt, receiptOf } from './marks.ts';
 import type { OutputPlan } from './plan.ts';
 
-/** What is written down about a credential, beside it. */
-interface Provenance {
-  /** Stands for the part of the spec that asks for this credential. */
-  source: string;
-  /** Stands for what it was made from, where that can change under the same spec. */
-  issuer?: string;
-  renewable: boolean;
-  /** Wall-clock milliseconds. */
-  expiresAt?: number;
-  /** When we renew it or, if we cannot, begin to warn. */
-  renewAt?: number;
-}
-
-export interface HeldCredential extends Provenance {
-  credential: Credential;
-  /** Set where the credential comes as one piece with an address, and must be sent to no other. */
-  endpoint?: Endpoint;
-}
-
 /** The part of an output's Secret that a credential decides. */
 export interface Content extends Pick<Secret, 'type' | 'data'>, Pick<Receipt, 'format' | 'account' | 'credential'> {}
-
-export function hasExpired(held: { expiresAt?: number } | undefined, now: number): boolean {
-  return (held?.expiresAt ?? Infinity) <= now;
-}
 
 export function renderContent(plan: OutputPlan, endpoint: Endpoint, held: HeldCredential | undefined): Content {
   const { format } = plan.spec;
@@ -84,16 +60,6 @@ export function accessIn(cluster: BareObject, secret: Secret): Access | undefine
   } catch {
     return undefined;
   }
-}
-
-/** The `source` of the provider's own credential. */
-export function providerSource(cluster: ExternalCluster, block: object): string {
-  return fingerprint(cluster, block, cluster.spec.credentials);
-}
-
-/** The `source` of a `serviceAccount` output's token, which outlasts a change of role. */
-export function accountSource(cluster: BareObject, output: string, account: ObjectRef, ttl: string): string {
-  return fingerprint(cluster, output, keyOf(account), ttl);
 }
 
 function checksumOf(cluster: BareObject, format: Format, data: Secret['data'], provenance: Provenance): string {

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Secret } from '../../kube/core.ts';
-import { accessIn, type Content, contentOf, hasExpired, renderContent } from '../../outputs/content.ts';
+import { accessIn, type Content, contentOf, renderContent } from '../../outputs/content.ts';
+import { hasExpired } from '../../outputs/credential.ts';
 import type { OutputPlan } from '../../outputs/plan.ts';
 import { formatTime } from '../../runtime/clock.ts';
 import { accountIssuer, type ClusterRecord, type Problem, publishedEndpoint } from './record.ts';

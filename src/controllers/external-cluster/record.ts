@@ -3,7 +3,7 @@ import type { ClusterFacts, IssuedCredential, ProviderError } from '../../api/pr
 import { findCondition, type Phase, type Verdict } from '../../api/status.ts';
 import type { Access, Endpoint } from '../../kube/access.ts';
 import { fromBase64 } from '../../kube/core.ts';
-import type { HeldCredential } from '../../outputs/content.ts';
+import type { HeldCredential } from '../../outputs/credential.ts';
 import type { OutputError } from '../../outputs/errors.ts';
 import { fingerprint } from '../../outputs/marks.ts';
 

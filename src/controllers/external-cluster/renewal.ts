@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { type IssuedCredential, ProviderError } from '../../api/provider.ts';
 import { type Credential, sameCredential } from '../../kube/access.ts';
 import { keyOf } from '../../kube/resource.ts';
-import { hasExpired, providerSource } from '../../outputs/content.ts';
+import { hasExpired, providerSource } from '../../outputs/credential.ts';
 import { fingerprint } from '../../outputs/marks.ts';
 import { type BackoffPolicy, backoffDelay } from '../../runtime/backoff.ts';
 import type { Loop } from '../../runtime/loop.ts';

@@ -11,7 +11,7 @@ import {
   withVerdicts,
 } from '../../api/status.ts';
 import { toBase64 } from '../../kube/core.ts';
-import { hasExpired } from '../../outputs/content.ts';
+import { hasExpired } from '../../outputs/credential.ts';
 import { formatTime } from '../../runtime/clock.ts';
 import type { OutputState } from './outputs.ts';
 import { PHASE_AFTER } from './poll.ts';
