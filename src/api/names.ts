@@ -28,3 +28,6 @@ export const ANNOTATION = {
   /** On a ServiceAccount: its consent to be exchanged for a cloud identity. */
   cloudIdentity: `${GROUP}/cloud-identity`,
 } as const;
+
+/** The label selector for all that Mooring makes. */
+export const MANAGED = `${LABEL.managedBy}=${MANAGER}`;

@@ -2,7 +2,7 @@ import { createPrivateKey, KeyObject, webcrypto, X509Certificate } from 'node:cr
 import type { KubeClient } from '../kube/client.ts';
 import { secrets, textOf } from '../kube/core.ts';
 import { keyOf, type ObjectRef } from '../kube/resource.ts';
-import { type Clock, systemClock } from '../runtime/clock.ts';
+import { systemClock } from '../runtime/clock.ts';
 import { EtcdError } from './errors.ts';
 
 /** What TLS with an etcd member takes, as PEM. */
@@ -20,7 +20,6 @@ const CURVES: Readonly<Record<string, string>> = { prime256v1: 'P-256', secp384r
 export async function readEtcdIdentity(
   management: KubeClient,
   { namespace, name }: Required<ObjectRef>,
-  clock: Clock = systemClock,
 ): Promise<EtcdIdentity> {
   const read = async (suffix: string, purpose: string): Promise<{ label: string; cert: string; key?: string }> => {
     const ref = { namespace, name: `${name}-${suffix}` };
@@ -34,7 +33,8 @@ export async function readEtcdIdentity(
   };
 
   const ca = await read('etcd', "it must hold etcd's CA, as it does for a cluster made by Cluster API with kubeadm");
-  if (ca.key) return { ca: ca.cert, ...(await signClientCertificate(ca.cert, createPrivateKey(ca.key), clock.now())) };
+  if (ca.key)
+    return { ca: ca.cert, ...(await signClientCertificate(ca.cert, createPrivateKey(ca.key), systemClock.now())) };
   const purpose = `it must hold a client certificate and its key, since ${ca.label} has no tls.key`;
   const { label, cert, key } = await read('apiserver-etcd-client', purpose);
   if (!key) throw new EtcdError(`${label} has no tls.key: ${purpose}`);

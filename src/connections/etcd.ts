@@ -6,7 +6,7 @@ import type { AccessSource } from '../kube/access.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { ApiError, explainTransportError, hasStatus } from '../kube/errors.ts';
 import { pods, portForward } from '../kube/port-forward.ts';
-import { type Clock, systemClock } from '../runtime/clock.ts';
+import { systemClock } from '../runtime/clock.ts';
 import { withDeadline } from '../runtime/deadline.ts';
 import { codeOf } from '../runtime/errors.ts';
 import { USER_AGENT } from '../runtime/version.ts';
@@ -54,7 +54,6 @@ interface EtcdOptions {
   /** For each pod. The default, and the most, is 10 s. */
   timeoutMs?: number;
   userAgent?: string;
-  clock?: Clock;
   signal?: AbortSignal;
 }
 
@@ -79,8 +78,8 @@ export async function readEtcd(
   identity: EtcdIdentity,
   options: EtcdOptions = {},
 ): Promise<EtcdStatus> {
-  const { timeoutMs = Infinity, userAgent = USER_AGENT, clock = systemClock, signal } = options;
-  const deadline = { clock, ms: Math.min(timeoutMs, LONGEST_WAIT_FOR_POD_MS), signal };
+  const { timeoutMs = Infinity, userAgent = USER_AGENT, signal } = options;
+  const deadline = { clock: systemClock, ms: Math.min(timeoutMs, LONGEST_WAIT_FOR_POD_MS), signal };
   const found = await workload.client.list(pods, { ...ETCD_PODS, signal });
   if (found.length === 0) {
     throw new EtcdError('kube-system has no pod labelled component=etcd: an etcd elsewhere cannot be reached this way');

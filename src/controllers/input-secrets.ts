@@ -1,5 +1,6 @@
 import type { ClusterDiscovery } from '../api/cluster-discovery.ts';
 import type { ExternalCluster, ExternalClusterSpec } from '../api/external-cluster.ts';
+import { hasFinalizer } from '../api/finalizer.ts';
 import { LABEL } from '../api/names.ts';
 import type { SecretText } from '../api/provider.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -8,7 +9,6 @@ import { keyOf, type ObjectMeta, type ObjectRef, type Stored } from '../kube/res
 import type { Store } from '../kube/store.ts';
 import { digest } from '../runtime/digest.ts';
 import { deniedByHub } from './hub-errors.ts';
-import { hasFinalizer } from './finalizer.ts';
 
 interface User {
   metadata: ObjectMeta;

@@ -1,6 +1,6 @@
 // What each controller does to its own objects.
 import { isDeepStrictEqual } from 'node:util';
-import { FINALIZER } from '../api/names.ts';
+import { hasFinalizer, setFinalizer } from '../api/finalizer.ts';
 import type { BareObject } from '../kube/core.ts';
 import { hasStatus, isTimeout, tolerate } from '../kube/errors.ts';
 import { asStored } from '../kube/json.ts';
@@ -10,7 +10,6 @@ import type { Store } from '../kube/store.ts';
 import { type Priority, WorkQueue } from '../runtime/queue.ts';
 import type { Context } from './context.ts';
 import { type Event, recordEvent } from './event.ts';
-import { hasFinalizer } from './finalizer.ts';
 import { isRejection, wordsOf } from './hub-errors.ts';
 
 /** A hub that has just started refuses for a moment what it would allow. */
@@ -62,13 +61,13 @@ export class Objects<T extends BareObject & { status?: unknown }> {
 
   async addFinalizer(object: T): Promise<T> {
     if (hasFinalizer(object)) return object;
-    const finalizers = [...(object.metadata.finalizers ?? []), FINALIZER];
-    return this.#store.write(keyOf(object.metadata), () => this.#setFinalizers(object, finalizers));
+    return this.#store.write(keyOf(object.metadata), () =>
+      setFinalizer(this.#context.hub, this.#resource, object, true),
+    );
   }
 
   async removeFinalizer(object: T): Promise<void> {
-    const finalizers = object.metadata.finalizers?.filter((finalizer) => finalizer !== FINALIZER) ?? [];
-    await tolerate(this.#setFinalizers(object, finalizers), 404);
+    await tolerate(setFinalizer(this.#context.hub, this.#resource, object, false), 404);
   }
 
   /** Skips a step that the hub keeps refusing or leaving unanswered, since deletion must end. */
@@ -103,11 +102,6 @@ export class Objects<T extends BareObject & { status?: unknown }> {
 
   #isOurs({ metadata }: T): boolean {
     return matchesSelector(this.#context.selector, metadata.labels);
-  }
-
-  #setFinalizers({ metadata }: T, finalizers: string[]): Promise<T> {
-    const patch = { metadata: { resourceVersion: metadata.resourceVersion, finalizers } };
-    return this.#context.hub.patch(this.#resource, metadata, patch);
   }
 }
 

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { dnsLabel } from '../api/fields.ts';
-import { ANNOTATION, API_VERSION, LABEL, MANAGER } from '../api/names.ts';
+import { ANNOTATION, API_VERSION, LABEL, MANAGED, MANAGER } from '../api/names.ts';
 import { deletionPolicy, format } from '../api/output.ts';
 import type { BareObject } from '../kube/core.ts';
 import { parseJson } from '../kube/json.ts';
@@ -45,7 +45,7 @@ export type Receipt = z.infer<typeof receipt>;
 type Owner = { metadata: Pick<ObjectMeta, 'namespace' | 'name'> };
 type Labels = Record<string, string>;
 
-export const ALL_OUTPUTS = `${LABEL.managedBy}=${MANAGER},${LABEL.clusterName}`;
+export const ALL_OUTPUTS = `${MANAGED},${LABEL.clusterName}`;
 
 const OUR_LABELS = [LABEL.managedBy, LABEL.clusterName, LABEL.clusterNamespace];
 const OUR_ANNOTATIONS = [ANNOTATION.receipt, ANNOTATION.expiresAt, ANNOTATION.renewAt];

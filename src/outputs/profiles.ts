@@ -10,8 +10,9 @@ import { clusterEntry } from '../kube/kubeconfig-write.ts';
 import { keyOf, objectMeta, type Resource } from '../kube/resource.ts';
 import type { Store } from '../kube/store.ts';
 import { OutputError } from './errors.ts';
-import { hasMarks, isOutputOf, marked } from './marks.ts';
+import { hasMarks, marked } from './marks.ts';
 import type { OutputPlan } from './plan.ts';
+import { assertOurs } from './secrets.ts';
 
 const clusterProfile = z.object({
   metadata: objectMeta,
@@ -62,10 +63,7 @@ export class OutputProfiles {
 
   async #writeSpec(plan: OutputPlan, existing: ClusterProfile | undefined): Promise<ClusterProfile> {
     const key = keyOf(plan);
-    if (existing && !isOutputOf(existing, plan.cluster)) {
-      const message = `ClusterProfile ${key} exists and is not this cluster's output: delete it, or set another secretName`;
-      throw new OutputError('SecretConflict', message);
-    }
+    if (existing) assertOurs(clusterProfiles, existing, plan);
     const { name: output, format, deletionPolicy } = plan.spec;
     const labels = { ...plan.labels, 'x-k8s.io/cluster-manager': MANAGER };
     const metadata = marked(existing, { ...plan, labels, receipt: { output, format, deletionPolicy } });

@@ -70,7 +70,7 @@ export class OutputSecrets {
   }
 
   async #write(plan: OutputPlan, existing: Secret | undefined, content: Content, retiring: string[]): Promise<void> {
-    if (existing) assertOurs(existing, plan);
+    if (existing) assertOurs(secrets, existing, plan);
     const { format, type, data, account, credential } = content;
     const { name: output, deletionPolicy } = plan.spec;
     const metadata = marked(existing, {
@@ -110,10 +110,10 @@ export class OutputSecrets {
   }
 }
 
-export function assertOurs(secret: Secret, plan: OutputPlan): void {
-  if (isOutputOf(secret, plan.cluster)) return;
+export function assertOurs({ kind }: { kind: string }, object: BareObject, plan: OutputPlan): void {
+  if (isOutputOf(object, plan.cluster)) return;
   throw new OutputError(
     'SecretConflict',
-    `Secret ${keyOf(plan)} exists and is not this cluster's output: delete it, or set another secretName`,
+    `${kind} ${keyOf(plan)} exists and is not this cluster's output: delete it, or set another secretName`,
   );
 }

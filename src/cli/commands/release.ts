@@ -1,7 +1,7 @@
 import { createInterface } from 'node:readline';
 import { clusterDiscoveries } from '../../api/cluster-discovery.ts';
 import { type ExternalCluster, externalClusters } from '../../api/external-cluster.ts';
-import { FINALIZER } from '../../api/names.ts';
+import { hasFinalizer, setFinalizer } from '../../api/finalizer.ts';
 import { type BareObject, type Secret, secrets } from '../../kube/core.ts';
 import { hasStatus, tolerate } from '../../kube/errors.ts';
 import { keyOf, type Resource } from '../../kube/resource.ts';
@@ -52,7 +52,7 @@ async function findHeld(hub: Hub, name: string | undefined): Promise<Held[]> {
       return { resource: externalClusters, metadata: cluster.metadata, outputs: await outputsOf(hub, cluster) };
     })),
   ];
-  return all.filter(({ metadata, outputs }) => outputs.length > 0 || metadata.finalizers?.includes(FINALIZER));
+  return all.filter((object) => object.outputs.length > 0 || hasFinalizer(object));
 }
 
 /** By label in the whole hub, as the status may be behind. Who may not look there looks where the object points. */
@@ -95,11 +95,10 @@ async function confirm(hub: Hub, held: Held[]): Promise<void> {
 
 async function removeFinalizer({ client }: Hub, { resource, metadata }: Held): Promise<void> {
   for (let tries = 1; ; tries++) {
-    const { uid, resourceVersion, finalizers } = (await client.get(resource, metadata))?.metadata ?? {};
-    if (uid !== metadata.uid || !finalizers?.includes(FINALIZER)) return;
-    const patch = { metadata: { resourceVersion, finalizers: finalizers.filter((other) => other !== FINALIZER) } };
+    const current = await client.get(resource, metadata);
+    if (current?.metadata.uid !== metadata.uid || !hasFinalizer(current)) return;
     try {
-      await client.patch(resource, metadata, patch);
+      await setFinalizer(client, resource, current, false);
       return;
     } catch (error) {
       if (!hasStatus(error, 409) || tries === TRIES_ON_CONFLICT) throw error;

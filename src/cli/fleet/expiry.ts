@@ -1,5 +1,5 @@
 import type { ExternalCluster } from '../../api/external-cluster.ts';
-import { ANNOTATION, LABEL, MANAGER } from '../../api/names.ts';
+import { ANNOTATION, MANAGED } from '../../api/names.ts';
 import { bareResource, secrets } from '../../kube/core.ts';
 import { tolerate } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resource.ts';
@@ -22,10 +22,9 @@ export async function readOutputLives(
   clusters: ExternalCluster[],
 ): Promise<(cluster: ExternalCluster) => OutputLife[]> {
   const namespaces = new Set(clusters.flatMap(({ status }) => status?.outputs ?? []).map((place) => place.namespace));
-  const labelSelector = `${LABEL.managedBy}=${MANAGER}`;
   const closed: string[] = [];
   const lists = await inParallel([...namespaces], async (namespace) => {
-    const found = await tolerate(hub.client.list(secretMetadata, { namespace, labelSelector }), 403);
+    const found = await tolerate(hub.client.list(secretMetadata, { namespace, labelSelector: MANAGED }), 403);
     if (!found) closed.push(namespace);
     return found ?? [];
   });

@@ -1,4 +1,4 @@
-import { LABEL, MANAGER } from '../../api/names.ts';
+import { MANAGED } from '../../api/names.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { tolerate } from '../../kube/errors.ts';
 import { leases } from '../../kube/lease.ts';
@@ -15,10 +15,9 @@ export interface Leadership {
 
 /** Undefined if the user may not list Leases. An operator without --leader-elect has none. */
 export async function findLeaders(hub: KubeClient, now: number): Promise<Leadership[] | undefined> {
-  const labelSelector = `${LABEL.managedBy}=${MANAGER}`;
   const found =
-    (await tolerate(hub.list(leases, { labelSelector }), 403)) ??
-    (await tolerate(hub.list(leases, { labelSelector, namespace: USUAL_NAMESPACE }), 403));
+    (await tolerate(hub.list(leases, { labelSelector: MANAGED }), 403)) ??
+    (await tolerate(hub.list(leases, { labelSelector: MANAGED, namespace: USUAL_NAMESPACE }), 403));
   return found?.map(({ metadata, spec }) => ({
     lease: keyOf(metadata),
     leader: (now < spec.renewTime + spec.leaseDurationSeconds * 1000 && spec.holderIdentity) || undefined,

@@ -1,7 +1,7 @@
 import type { ExternalCluster } from '../../api/external-cluster.ts';
 import { ANNOTATION } from '../../api/names.ts';
 import type { Output } from '../../api/output.ts';
-import type { Secret } from '../../kube/core.ts';
+import { type Secret, secrets } from '../../kube/core.ts';
 import { hasStatus, isTimeout } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resource.ts';
 import type { Content } from '../../outputs/content.ts';
@@ -79,7 +79,7 @@ async function writeOutput(pass: Pass, output: Output, taken: Map<string, string
     if (isServedByInput(plan)) return { ...state, exists: true };
 
     const existing = await pass.context.outputSecrets.find(plan);
-    if (existing) assertOurs(existing, plan);
+    if (existing) assertOurs(secrets, existing, plan);
     state.exists = existing !== undefined;
     isUsable = state.exists && !hasExpired(receiptOf(existing)?.credential, pass.now);
     const { content, problem } = chooseContent(plan, existing, pass.record, pass.now);

@@ -1,9 +1,9 @@
 import type { ExternalCluster } from '../../api/external-cluster.ts';
+import { hasFinalizer } from '../../api/finalizer.ts';
 import type { ExternalClusterStatus } from '../../api/status.ts';
 import type { Priority } from '../../runtime/queue.ts';
 import { providerOf } from '../bound-provider.ts';
 import type { Context } from '../context.ts';
-import { hasFinalizer } from '../finalizer.ts';
 import type { Objects } from '../objects.ts';
 import type { Deletions } from './deletion.ts';
 import { eventsFor } from './events.ts';
