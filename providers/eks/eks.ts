@@ -99,7 +99,8 @@ export class Eks implements Answers<Block, Scope> {
     const names: string[] = [];
     try {
       if (account.accountId) checkAccount(identity, accountOf(await this.#principal(identity)), account.accountId);
-      await readPages(API, names, (next) => this.#names(identity, next, turn));
+      // Behind polls that hang, this would never be asked, and would hold up the other regions.
+      await readPages(API, names, (next) => this.#names(identity, next, { ...turn, urgent: true }));
     } catch (error) {
       noteGap(gaps, error, region);
     }

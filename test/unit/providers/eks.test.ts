@@ -1,5 +1,7 @@
 import { expect, test } from 'vitest';
+import { eventually } from '../../sandbox/eventually.ts';
 import { operatorInputs, secretInputs } from '../../support/inputs.ts';
+import { times } from '../../support/specs.ts';
 import {
   backend,
   clock,
@@ -233,4 +235,24 @@ test('Retry-After may be a date, and is believed for 15 minutes at most', async 
   setEnv({ AWS_ENDPOINT_URL: url });
   expect(Math.ceil((await failure(follow(add()).describe())).retryAfterMs / 1000)).toBe(121);
   expect((await failure(follow(add()).describe())).retryAfterMs).toBe(900_000);
+});
+
+test('a listing does not wait behind the polls that come after it', async () => {
+  const cluster = add({ identity: clouds.eks.addIdentity() });
+  const ask = follow(cluster);
+  await ask.describe();
+  const polls = (count: number) => times(count, () => failure(ask.describe()));
+  const calls = (kind: 'get' | 'list', count: number) =>
+    eventually(() => expect(cluster.identity.calls({ kind })).toHaveLength(count), { interval: 5, timeout: 5000 });
+  cluster.identity.fault('hang');
+  const hung = polls(4);
+  await calls('get', 1 + 4);
+  const listing = list(cluster);
+  await clock.advance(0);
+  hung.push(...polls(8));
+  await clock.advance(10_000);
+  await calls('list', 1);
+  await clock.advance(60_000);
+  expect(await listing).toMatchObject({ gaps: [{ reason: 'CloudUnavailable' }] });
+  await Promise.all(hung);
 });
