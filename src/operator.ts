@@ -1,4 +1,4 @@
-// The wiring, and the one file that names the providers.
+// The wiring, and the one file that imports the providers.
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
