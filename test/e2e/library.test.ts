@@ -193,7 +193,8 @@ describe.concurrent('the library', () => {
     expect([await reads(), relay.connections]).toEqual([1, 0]);
   });
 
-  test('fifty 401s cause one read, and each call is retried', async (context) => {
+  // Alone, as fifty handshakes beside the other tests can outlast the 10 s that a connection gets.
+  test('fifty 401s cause one read, and each call is retried', { concurrent: false }, async (context) => {
     const { connections, cluster, token, publish, reads } = await setUp(context);
     await publish('stale');
     const connection = await connections.get(cluster);
