@@ -6,6 +6,7 @@ import { findCondition } from '../../api/status.ts';
 import type { Endpoint } from '../../kube/access.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { ApiError, tolerate, TransportError } from '../../kube/errors.ts';
+import { identify } from '../../kube/questions.ts';
 import { ACCOUNT_NAMESPACE } from '../../outputs/service-account.ts';
 import { hostOf } from '../../runtime/addresses.ts';
 import { formatTime, systemClock } from '../../runtime/clock.ts';
@@ -30,7 +31,6 @@ const ROLE_BINDINGS = { group: 'rbac.authorization.k8s.io', resource: 'rolebindi
 const CLUSTER_ROLE_BINDINGS = { ...ROLE_BINDINGS, resource: 'clusterrolebindings' };
 const LIST_NODES: Right = { verb: 'list', resource: 'nodes' };
 
-const selfReview = z.object({ status: z.object({ userInfo: z.object({ username: z.string() }) }) });
 const accessReview = z.object({ status: z.object({ allowed: z.boolean() }) });
 
 /** Goes the way of a consumer on this machine, from the output's Secret into the cluster; then asks the operator. */
@@ -87,18 +87,9 @@ async function tls(client: KubeClient, { server, insecure }: Endpoint): Promise<
 }
 
 async function identity(client: KubeClient, cluster: ExternalCluster): Promise<Finding> {
-  const review = client.json(selfReview, {
-    method: 'POST',
-    path: '/apis/authentication.k8s.io/v1/selfsubjectreviews',
-    body: { apiVersion: 'authentication.k8s.io/v1', kind: 'SelfSubjectReview' },
-  });
-  try {
-    const { username } = (await review).status.userInfo;
-    if (username !== 'system:anonymous') return ok(username);
-  } catch (error) {
-    if (!(error instanceof ApiError)) throw error;
-    if (error.status !== 401) return warning(`the cluster does not say who we are: ${error.message}`);
-  }
+  const user = await identify(client);
+  if (user?.username) return ok(user.username);
+  if (user) return warning('the cluster accepts the credential, but does not say who we are');
   const known = findCondition(cluster.status, 'Authenticated');
   const mend = known?.status === 'False' ? known.message : 'give its identity access to the cluster, or replace it';
   return failed(`the cluster refuses the credential: ${mend}`);

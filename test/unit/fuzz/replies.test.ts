@@ -1,6 +1,7 @@
 // What clusters and clouds send.
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { WebSocketServer } from 'ws';
 import { readCluster as readAks } from '../../../providers/aks/cluster.ts';
 import { Calls } from '../../../providers/cloud/calls.ts';
 import { summarize } from '../../../providers/cloud/facts.ts';
@@ -11,15 +12,10 @@ import { googleService, projectLackingApi } from '../../../providers/gke/sdk.ts'
 import { type Description, ProviderError } from '../../../src/api/provider.ts';
 import { externalClusterStatus } from '../../../src/api/status.ts';
 import { Message } from '../../../src/connections/protobuf.ts';
-import {
-  countNodes,
-  failedChecks,
-  identify,
-  idOf,
-  versionOf,
-} from '../../../src/controllers/external-cluster/questions.ts';
 import { KubeClient } from '../../../src/kube/client.ts';
 import { TransportError } from '../../../src/kube/errors.ts';
+import { portForward } from '../../../src/kube/port-forward.ts';
+import { countNodes, failedChecks, identify, idOf, versionOf } from '../../../src/kube/questions.ts';
 import { formatTime, systemClock as clock } from '../../../src/runtime/clock.ts';
 import type { Json } from '../../sandbox/index.ts';
 import { anyText, withAnyField } from '../../support/damage.ts';
@@ -79,6 +75,29 @@ test.for<[string, object, (client: KubeClient) => Promise<unknown>, RegExp]>([
     else if (outcome !== undefined) expect(String(outcome)).toMatch(form);
   });
   await fc.assert(property, { ...seeded, numRuns: 150 });
+});
+
+test("a tunnel gives the data channel's bytes however they are framed, and never the kubelet's words", async () => {
+  let frames: Buffer[] = [];
+  const { access, server } = await serve();
+  new WebSocketServer({ server }).on('connection', (socket) => {
+    for (const frame of frames) socket.send(frame);
+    socket.close();
+  });
+  const preamble = (channel: number) => Buffer.of(channel, 0x4b, 0x09);
+  const property = fc.asyncProperty(fc.array(fc.uint8Array()), fc.nat(), fc.boolean(), async (chunks, at, isFailed) => {
+    const rest = chunks.map((chunk) => Buffer.of(0, ...chunk)).toSpliced(at % (chunks.length + 1), 0, preamble(1));
+    frames = [Buffer.alloc(0), preamble(0), ...rest, Buffer.from(isFailed ? '\x01hunter2' : '\x01')];
+    const done = new AbortController();
+    const options = { userAgent: 'test', signal: done.signal };
+    const stream = await portForward(access, { namespace: 'a', name: 'b' }, 2379, options);
+    const outcome = await stream.toArray().then((parts) => Buffer.concat(parts), String);
+    done.abort();
+    expect(outcome).toEqual(
+      isFailed ? 'TransportError: the kubelet cannot reach port 2379 of the pod' : Buffer.concat(chunks),
+    );
+  });
+  await fc.assert(property, { ...seeded, numRuns: 40 });
 });
 
 test("a cloud's reasons make one bounded line of whole characters, in whatever order they come", async () => {

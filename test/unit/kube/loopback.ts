@@ -22,7 +22,7 @@ export async function serve(
   onTestFinished(() => listener.close());
   const endpoint = { server: `https://127.0.0.1:${listener.port}`, ca: authority.cert };
   const access: Access = { endpoint, credential: { token: 'first' } };
-  return { access, requests, listener };
+  return { access, requests, listener, server };
 }
 
 /** A transport for the length of one test. No deadline passes unless the test moves the clock. */

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { countNodes } from '../../../src/controllers/external-cluster/questions.ts';
 import { KubeClient } from '../../../src/kube/client.ts';
+import { countNodes } from '../../../src/kube/questions.ts';
 import { times } from '../../support/specs.ts';
-import { openTransport, serve } from '../kube/loopback.ts';
+import { openTransport, serve } from './loopback.ts';
 
 test.for([
   [70, { ready: 70_000, total: 70_000 }],

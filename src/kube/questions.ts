@@ -1,9 +1,9 @@
 // What we ask a cluster. It is a tenant's server, so only words of a known form are taken from its answers.
 import { z } from 'zod';
-import { acceptAs, type KubeClient } from '../../kube/client.ts';
-import { namespaces } from '../../kube/core.ts';
-import { hasStatus, tolerate } from '../../kube/errors.ts';
-import { pathOf } from '../../kube/resource.ts';
+import { acceptAs, type KubeClient } from './client.ts';
+import { namespaces } from './core.ts';
+import { hasStatus, tolerate } from './errors.ts';
+import { pathOf } from './resource.ts';
 
 const FAILED_CHECK = /^\[-\]([a-z][-a-z0-9/_]{0,79}) failed/gm;
 const MOST_CHECKS_NAMED = 8;
