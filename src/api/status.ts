@@ -112,8 +112,7 @@ export function withVerdicts(
       type,
       status,
       reason,
-      message:
-        message.length > MAX_MESSAGE_LENGTH ? `${message.slice(0, MAX_MESSAGE_LENGTH - 1).toWellFormed()}…` : message,
+      message: message.length > MAX_MESSAGE_LENGTH ? `${message.slice(0, MAX_MESSAGE_LENGTH - 1)}…` : message,
       lastTransitionTime: before?.status === status ? before.lastTransitionTime : formatTime(now),
       observedGeneration: generation,
     };

@@ -73,7 +73,9 @@ function documentsOf(text: string): unknown[] {
       return value;
     } catch {
       // This message would name the alias, which may be a key that starts with a star.
-      throw new Error('a YAML alias in it cannot be followed: put quotes around any value that starts with "*"');
+      throw new Error(
+        'a YAML alias or merge in it cannot be followed: put quotes around "<<" and any value that starts with "*"',
+      );
     }
   });
 }
