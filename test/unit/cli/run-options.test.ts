@@ -1,6 +1,8 @@
+import * as fc from 'fast-check';
 import { afterEach, expect, test, vi } from 'vitest';
 import { operatorOptions } from '../../../src/cli/run-options.ts';
 import { runCommand } from '../../../src/cli/run.ts';
+import { anyText, damagedYaml } from '../../support/damage.ts';
 
 afterEach(() => void vi.unstubAllEnvs());
 
@@ -109,4 +111,19 @@ test('a flag repeats, stands alone as a switch, and takes the place of its varia
 
 test('an empty --watch-namespace is refused, not read as all', () => {
   expect(() => optionsFrom(['--watch-namespace', ''])).toThrow('invalid --watch-namespace ""');
+});
+
+test.for(WRONG)('any text for %s is taken, or refused in one line with the mend', async ([flag, texts, mend]) => {
+  const examples = [...texts, ...RIGHT.flatMap(([other, text]) => (other === flag ? text : []))];
+  const given = fc.oneof(anyText, ...examples.map((text) => damagedYaml(text, ...'./=()'.split(''))));
+  const property = fc.property(given, (text) => {
+    try {
+      optionsFrom([`${flag}=${text}`]);
+    } catch (error) {
+      expect(String(error)).toMatch(new RegExp(`^Error: invalid ${flag} "[^\\n\\r]*$`));
+      // A selector has a mend for each part.
+      if (flag !== '--selector') expect(String(error)).toContain(mend);
+    }
+  });
+  await fc.assert(property, { seed: 6, numRuns: 100 });
 });

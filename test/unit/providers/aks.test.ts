@@ -1,7 +1,13 @@
+import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { list as listWithSdk } from '@azure/arm-containerservice/api/managedClusters';
+import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { readKeys } from '../../../providers/aks/keys.ts';
 import { armClient } from '../../../providers/aks/sdk.ts';
+import type { SecretSource } from '../../../providers/cloud/sources.ts';
+import type { Json } from '../../sandbox/index.ts';
 import { Authority } from '../../sandbox/pki.ts';
+import { damagedYaml } from '../../support/damage.ts';
 import { operatorInputs, secretInputs } from '../../support/inputs.ts';
 import {
   backend,
@@ -191,6 +197,22 @@ test('signs in with a certificate, however its file is put together', async () =
       message: containing(words),
     });
   }
+});
+
+test('a damaged certificate file gives a key with its own certificate, or a refusal that quotes neither', async () => {
+  const data = await add().identity.addCertificate();
+  const read = async (file: string) => {
+    const source = await secretInputs({ ...data, AZURE_CLIENT_CERTIFICATE: file }).identity();
+    const { certificate }: Json = readKeys(source as SecretSource, {});
+    return new X509Certificate(certificate).checkPrivateKey(createPrivateKey(certificate));
+  };
+  const file = `${otherCa}\n${data.AZURE_CLIENT_CERTIFICATE}`;
+  const property = fc.asyncProperty(damagedYaml(file, '-----BEGIN ', '-----END '), async (damaged) => {
+    const outcome = await read(damaged).catch(({ reason, message }) => `${reason} ${message}`);
+    expect(String(outcome)).toMatch(/^true$|^InvalidSecret .*: it is not a certificate with .* -nodes"$/);
+  });
+  expect(await read(file)).toBe(true);
+  await fc.assert(property, { seed: 6, numRuns: 100 });
 });
 
 test("the operator's identity, its own application or the spec's, and none without the webhook", async () => {
