@@ -21,6 +21,9 @@ const RETRY: BackoffPolicy = { firstMs: 50, maxMs: 10_000 };
 /**
  * A work queue with one entry per key. A key is never handled twice at once, and one that is added
  * while it is being handled is handled again afterwards.
+ *
+ * A turn of the event loop starts at most one key for each worker. Handlers that find nothing to write never wait for
+ * I/O, and a restart's thousands of them would hold up all else in the process, the Lease's renewal included.
  */
 export class WorkQueue {
   readonly #options: QueueOptions;
@@ -31,6 +34,7 @@ export class WorkQueue {
   readonly #timers = new Map<string, () => void>();
   readonly #failures = new Map<string, number>();
   #lastServed: Priority | undefined;
+  #startedThisTurn = 0;
   #stopped = false;
 
   constructor(options: QueueOptions) {
@@ -60,10 +64,11 @@ export class WorkQueue {
   }
 
   #dispatch(): void {
-    while (!this.#stopped && this.#running.size < this.#options.workers) {
+    while (!this.#stopped && Math.max(this.#running.size, this.#startedThisTurn) < this.#options.workers) {
       const priority = this.#nextLine();
       const [key] = this.#lines[priority];
       if (key === undefined) return;
+      if (this.#startedThisTurn++ === 0) setImmediate(() => this.#onNextTurn());
       this.#lastServed = priority;
       this.#lines[priority].delete(key);
       this.#due.delete(key);
@@ -75,6 +80,11 @@ export class WorkQueue {
         Promise.resolve().then(() => this.#process(key, priority)),
       );
     }
+  }
+
+  #onNextTurn(): void {
+    this.#startedThisTurn = 0;
+    this.#dispatch();
   }
 
   #nextLine(): Priority {

@@ -163,3 +163,21 @@ test('at a stop waits for what runs, starts nothing and leaves no timer', async 
     timers: 0,
   });
 });
+
+test.for(['wait in line', 'add each other'])('lets I/O through between keys that need none, and %s', async (how) => {
+  const KEYS = 200;
+  let handled = 0;
+  const { queue, clock } = queueWith(4, async (key) => {
+    handled++;
+    if (how === 'add each other' && Number(key) + 1 < KEYS) queue.add(String(Number(key) + 1));
+    return undefined;
+  });
+  for (let key = 0; key < (how === 'wait in line' ? KEYS : 1); key++) queue.add(String(key), 'backlog');
+  const perTurn: number[] = [];
+  for (let before = 0; before < KEYS; before = handled) {
+    await clock.advance(0);
+    perTurn.push(handled - before);
+  }
+  // The first look comes just after the queue's second turn.
+  expect(Math.max(...perTurn)).toBe(8);
+});
