@@ -30,6 +30,7 @@ import { AddressRanges } from './runtime/addresses.ts';
 import { sleep, systemClock as clock } from './runtime/clock.ts';
 import { digest } from './runtime/digest.ts';
 import { messageOf } from './runtime/errors.ts';
+import { Gate } from './runtime/gate.ts';
 import { acquireLeadership, type Leadership } from './runtime/leader-election.ts';
 import { Pacer } from './runtime/pacer.ts';
 import { startServer } from './runtime/server.ts';
@@ -64,6 +65,8 @@ interface Process {
 const HUB_TIMEOUT_MS = 10_000;
 const CLUSTER_TIMEOUT_MS = 5000;
 const MAX_CLUSTER_REPLY_BYTES = 4 * 2 ** 20;
+/** Most rounds find nothing to do. So many of the heaviest take under half a second. */
+const ROUNDS_A_TURN = 256;
 /** How long a stop waits for the writes that are under way. */
 const DRAIN_MS = 1500;
 
@@ -174,6 +177,7 @@ async function assemble(
     log,
     metrics,
     probePacer: new Pacer(clock),
+    roundGate: new Gate(ROUNDS_A_TURN),
     hub,
     caches,
     providers: {

@@ -11,6 +11,7 @@ import type { Transport } from '../kube/transport.ts';
 import type { ClusterProfile, OutputProfiles } from '../outputs/profiles.ts';
 import type { OutputSecrets } from '../outputs/secrets.ts';
 import type { Clock } from '../runtime/clock.ts';
+import type { Gate } from '../runtime/gate.ts';
 import type { Pacer } from '../runtime/pacer.ts';
 import type { Identities } from './identities.ts';
 import type { InputSecrets } from './input-secrets.ts';
@@ -33,6 +34,8 @@ export interface Context {
   log: Logger;
   metrics: Metrics;
   probePacer: Pacer;
+  /** Every round of every cluster's loops passes it. */
+  roundGate: Gate;
   hub: KubeClient;
   caches: Caches;
   providers: Providers & CloudProviders;

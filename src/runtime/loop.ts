@@ -3,6 +3,8 @@ import type { Clock } from './clock.ts';
 
 interface LoopOptions {
   clock: Pick<Clock, 'after'>;
+  /** Each round waits for this before it begins. Must not reject. */
+  admit?: () => Promise<void>;
   /** One round. Resolves to the wait before the next; `Infinity` waits to be woken. */
   step: () => Promise<number>;
   /** Told of a round that threw. The loop then backs off and goes on. */
@@ -57,6 +59,7 @@ export class Loop {
   }
 
   async #round(): Promise<void> {
+    if (this.#options.admit) await this.#options.admit();
     this.#queued = false;
     this.#cancelTimer?.();
     if (this.#stopped) return;

@@ -1,4 +1,5 @@
 import { test } from 'vitest';
+import { parse } from 'yaml';
 import { type CloudName, cloudNames, type Cluster } from '../sandbox/clouds/index.ts';
 import { eventually, startSandbox } from '../sandbox/index.ts';
 import { Registration } from '../support/registration.ts';
@@ -8,6 +9,8 @@ const sandbox = await startSandbox();
 const rig = await Rig.on(sandbox);
 const { clouds, hub } = sandbox;
 const backend = await rig.standIn();
+/** The first test starts it on a fleet that is already there. */
+let operator: Promise<unknown> | undefined;
 
 test('200 clusters on five identities start cold; one account is throttled, and fifty get a 401', async ({
   expect,
@@ -43,7 +46,7 @@ test('200 clusters on five identities start cold; one account is throttled, and 
     eventually(() => shops.every((shop) => rig.reasons(shop, 'Ready').at(-1) === reason), { interval: 500 });
 
   const relent = throttled.identity.fault({ status: 429, retryAfterSeconds: 5 }, { kind: 'get' });
-  await rig.startOperator();
+  await (operator ??= rig.startOperator());
   await allHave(
     'Ready',
     free.flatMap(({ shops }) => shops),
@@ -66,6 +69,34 @@ test('200 clusters on five identities start cold; one account is throttled, and 
     .filter(({ faulted }) => faulted)
     .map(({ at }) => at);
   expect(times.slice(4).filter((at, index) => at - (times[index] ?? 0) < 4900)).toEqual([]);
+});
+
+test('100 clusters that read one Secret take turns to follow it, and none misses the last of several changes', async () => {
+  const namespace = await sandbox.namespace();
+  const shops = Array.from({ length: 100 }, (_, index) => new Registration(hub, namespace, `shop-${index}`));
+  async function change() {
+    const value = rig.kubeconfigFor(backend);
+    await hub.apply({ apiVersion: 'v1', kind: 'Secret', metadata: { namespace, name: 'all' }, stringData: { value } });
+    const { token } = parse(value).users[0].user;
+    return (shop: Registration) => rig.kubeconfigs(shop).at(-1)?.users[0].user.token === token;
+  }
+  await (operator ??= rig.startOperator());
+  const hasFirst = await change();
+  for (const { name } of shops) {
+    const spec = { kubeconfig: { secretRef: { name: 'all' } } };
+    await hub.apply({
+      apiVersion: 'mooring.dev/v1alpha1',
+      kind: 'ExternalCluster',
+      metadata: { namespace, name },
+      spec,
+    });
+  }
+  await eventually(() => shops.every(hasFirst), { interval: 500 });
+
+  await change();
+  await change();
+  const hasLast = await change();
+  await eventually(() => shops.every(hasLast), { interval: 500 });
 });
 
 rig.testAftermath();

@@ -26,17 +26,16 @@ export function startExternalClusterController(context: Context): Controller {
   caches.outputs.subscribe(onOutput);
   caches.profiles.subscribe(onOutput);
 
-  const onInput = (readers: ExternalCluster[]): void => readers.forEach((one) => trackers.find(one)?.inputsChanged());
   caches.secretVersions.subscribe((before, after) => {
     const secret = after ?? before;
-    if (secret) onInput(inputSecrets.clustersUsing(keyOf(secret.metadata)));
+    if (secret) trackers.review(inputSecrets.clustersUsing(keyOf(secret.metadata)));
   });
   const childrenOf = caches.clusters.index(({ metadata: { namespace }, spec }) =>
     spec.kubeconfig?.from ? [keyOf({ namespace, name: spec.kubeconfig.from.cluster })] : [],
   );
   caches.clusters.subscribe((before, after) => {
     const parent = after ?? before;
-    if (parent && standingOf(before) !== standingOf(after)) onInput(childrenOf(keyOf(parent.metadata)));
+    if (parent && standingOf(before) !== standingOf(after)) trackers.review(childrenOf(keyOf(parent.metadata)));
   });
 
   const earliest = (cluster: ExternalCluster, time: 'renewAt' | 'expiresAt'): number => {

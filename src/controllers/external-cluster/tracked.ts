@@ -14,6 +14,8 @@ export interface Tracked {
   readonly provider: BoundProvider;
   readonly inputs: Inputs;
   readonly record: ClusterRecord;
+  /** Whether each loop has had its first say, so that the record is fit to be reported. */
+  readonly isSettled: boolean;
   /** Aborts when this generation is no longer tracked. */
   readonly signal: AbortSignal;
   update(change: Partial<ClusterRecord>): void;
@@ -30,5 +32,6 @@ export function loopOf(
   step: () => Promise<number>,
   clock: Pick<Clock, 'after'> = tracked.context.clock,
 ): Loop {
-  return new Loop({ clock, step, onError: (error) => tracked.onError(error) });
+  const admit = (): Promise<void> => tracked.context.roundGate.pass({ urgent: !tracked.isSettled });
+  return new Loop({ clock, admit, step, onError: (error) => tracked.onError(error) });
 }

@@ -40,7 +40,6 @@ export class Tracker implements Tracked {
   readonly renewal: Renewal;
   readonly accounts: Accounts;
   record: ClusterRecord;
-  /** Whether each loop has had its first say, so that the record is fit to be reported. */
   isSettled = false;
   /** Monotonic. Since when each reconcile has failed to get an answer for some output. */
   stalledSince: number | undefined;
@@ -93,11 +92,14 @@ export class Tracker implements Tracked {
     return this.#settled.promise;
   }
 
-  /** A Secret or a cluster that this one reads from has changed. */
-  inputsChanged(): void {
+  /** A Secret or a cluster that this one reads from has changed. Resolves when what came of that has been tried. */
+  async review(): Promise<void> {
     if (!this.#isStarted) return;
     this.#poll.loop.wake();
     this.renewal.review();
+    await this.#poll.loop.idle();
+    await this.renewal.loop.idle();
+    await this.#probe?.loop.idle();
   }
 
   stop(): void {

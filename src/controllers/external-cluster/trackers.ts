@@ -11,21 +11,24 @@ import type { Objects } from '../objects.ts';
 import { parentOf, readRemoteSecret } from './remote-secrets.ts';
 import { Tracker, type TrackerOptions } from './tracker.ts';
 
-/** First polls and connections are spread out. A cluster that is slow to settle gives up its turn, and goes on. */
-const STARTING_AT_ONCE = 48;
+/**
+ * What can fall on the whole fleet at once is spread out: the first polls and connections, and the work after a change
+ * of a shared Secret. A cluster that is slow gives up its turn, and goes on.
+ */
+const AT_ONCE = 48;
 const TURN_MS = 1000;
+
+type OnChange = (key: string, priority: Priority) => void;
 
 export class Trackers extends Followers<Tracker> {
   readonly #context: Context;
   readonly #objects: Objects<ExternalCluster>;
-  readonly #onChange: (key: string, priority: Priority) => void;
-  readonly #turns = new Limiter(STARTING_AT_ONCE);
+  readonly #onChange: OnChange;
+  readonly #starts = new Limiter(AT_ONCE);
+  readonly #reviews = new Limiter(AT_ONCE);
+  readonly #awaitingReview = new WeakSet<Tracker>();
 
-  constructor(
-    context: Context,
-    objects: Objects<ExternalCluster>,
-    onChange: (key: string, priority: Priority) => void,
-  ) {
+  constructor(context: Context, objects: Objects<ExternalCluster>, onChange: OnChange) {
     super();
     this.#context = context;
     this.#objects = objects;
@@ -42,9 +45,24 @@ export class Trackers extends Followers<Tracker> {
     const tracker = this.replace(cluster, () =>
       this.#create(cluster, previous?.accounts.made() ?? [], (urgency) => this.#onChange(key, urgency)),
     );
-    const turn = (): Promise<void> => untilDoneOrWaiting(this.#context.clock, tracker.start(), TURN_MS);
-    this.#turns.run(turn, { signal: tracker.signal, urgent: priority !== 'backlog' }).catch(() => {});
+    this.#inTurn(this.#starts, tracker, priority !== 'backlog', () => tracker.start());
     return tracker;
+  }
+
+  /** Something that these clusters read from has changed. A few need not wait behind the readers of a fleet-wide key. */
+  review(readers: ExternalCluster[]): void {
+    for (const tracker of readers.map((reader) => this.find(reader))) {
+      if (!tracker || this.#awaitingReview.has(tracker)) continue;
+      this.#awaitingReview.add(tracker);
+      this.#inTurn(this.#reviews, tracker, readers.length <= AT_ONCE, () => {
+        this.#awaitingReview.delete(tracker);
+        return tracker.review();
+      });
+    }
+  }
+
+  #inTurn(turns: Limiter, { signal }: Tracker, urgent: boolean, work: () => Promise<void>): void {
+    turns.run(() => untilDoneOrWaiting(this.#context.clock, work(), TURN_MS), { signal, urgent }).catch(() => {});
   }
 
   #create(cluster: ExternalCluster, inheritedAccounts: string[], onChange: TrackerOptions['onChange']): Tracker {

@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { cloudProvider } from '../../../providers/cloud/provider.ts';
 import { Poll } from '../../../src/controllers/external-cluster/poll.ts';
 import { Renewal } from '../../../src/controllers/external-cluster/renewal.ts';
+import { Gate } from '../../../src/runtime/gate.ts';
 import type { Loop } from '../../../src/runtime/loop.ts';
 import { type CloudName, cloudNames } from '../../sandbox/clouds/index.ts';
 import type { Json } from '../../sandbox/index.ts';
@@ -15,7 +16,7 @@ function track(cloud: CloudName) {
   const ask = follow(cluster);
   const maxAges: number[] = [];
   const tracked: Json = {
-    context: { clock },
+    context: { clock, roundGate: new Gate(100) },
     cluster: { metadata: { namespace: 'fleet', name: 'shop', uid: '1' }, spec: { health: { enabled: false } } },
     provider: {
       defaultIntervalMs: 300_000,

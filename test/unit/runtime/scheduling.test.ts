@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { backoffDelay } from '../../../src/runtime/backoff.ts';
 import { formatTime, sleep, systemClock } from '../../../src/runtime/clock.ts';
 import { DeadlineError, withDeadline } from '../../../src/runtime/deadline.ts';
+import { Gate } from '../../../src/runtime/gate.ts';
 import { Limiter } from '../../../src/runtime/limiter.ts';
 import { Loop } from '../../../src/runtime/loop.ts';
 import { FakeClock } from '../../support/fake-clock.ts';
@@ -58,13 +59,27 @@ describe('a limiter', () => {
   });
 });
 
+test('a gate lets a few pass at once, and the others turn by turn, urgent ones first', async () => {
+  const gate = new Gate(2);
+  const passed: string[] = [];
+  for (const name of 'abcdeFg') void gate.pass({ urgent: name === 'F' }).then(() => passed.push(name));
+  const turns: string[] = [];
+  while (turns.length < 4) {
+    await new Promise<void>((resolve) => process.nextTick(resolve));
+    turns.push(passed.splice(0).join(''));
+    await new FakeClock().advance(0);
+  }
+  expect(turns).toEqual(['ab', 'Fc', 'de', 'g']);
+});
+
 describe('a loop', () => {
-  function loopWith(step: () => Promise<number>) {
+  function loopWith(step: () => Promise<number>, admit?: () => Promise<void>) {
     const clock = new FakeClock();
     const starts: number[] = [];
     const errors: unknown[] = [];
     const loop = new Loop({
       clock,
+      admit,
       step: () => (starts.push(clock.monotonic()), step()),
       onError: (error) => errors.push(error),
     });
@@ -106,6 +121,20 @@ describe('a loop', () => {
     loop.wake();
     await clock.advance(150);
     expect(starts).toEqual([1000, 1100, 1150, 1250]);
+  });
+
+  test('makes one round of the wakes that come while it waits to be admitted, and none if it stops', async () => {
+    const { clock, loop, starts } = loopWith(
+      async () => 100,
+      (): Promise<void> => sleep(clock, 10),
+    );
+    loop.wake();
+    await clock.advance(5);
+    loop.wake();
+    await clock.advance(110);
+    loop.stop();
+    await clock.advance(1000);
+    expect(starts).toEqual([10]);
   });
 
   test('can be waited for without starting a round', async () => {
