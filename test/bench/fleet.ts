@@ -30,10 +30,32 @@ export async function buildFleet(sandbox: Sandbox, namespace: string, clouds: Cl
     identities.set(secret, identity);
     return { name: `c${index}`, secret, cluster: sandbox.clouds.addCluster(cloud, { backend, identity }) };
   });
-  await sixteenAtATime([...identities], ([name, { secretData: stringData }]) =>
-    sandbox.hub.apply({ apiVersion: 'v1', kind: 'Secret', metadata: { namespace, name }, stringData }),
-  );
+  await storeKeys(sandbox.hub, namespace, members);
   return members;
+}
+
+function storeKeys(hub: ApiServer, namespace: string, members: Member[]): Promise<void> {
+  const keys = new Map(members.map(({ secret, cluster }) => [secret, cluster.identity]));
+  return sixteenAtATime([...keys], ([name, { secretData: stringData }]) =>
+    hub.apply({ apiVersion: 'v1', kind: 'Secret', metadata: { namespace, name }, stringData }),
+  );
+}
+
+/** Gives every identity a new key at once, and gives the seconds until each of these clusters' outputs has changed. */
+export async function timeRotation(hub: ApiServer, namespace: string, members: Member[]): Promise<number> {
+  for (const identity of new Set(members.map(({ cluster }) => cluster.identity))) identity.rotateKey();
+  const watch = await hub.watch('Secret', { namespace });
+  const waiting = new Set(members.map(({ name }) => `${name}-kubeconfig`));
+  const started = performance.now();
+  await storeKeys(hub, namespace, members);
+  const isDone = () => {
+    for (const { type, object } of watch.events.splice(0))
+      if (type === 'MODIFIED') waiting.delete(object.metadata.name);
+    return waiting.size === 0;
+  };
+  await eventually(isDone, { timeout: 900_000 });
+  watch.stop();
+  return (performance.now() - started) / 1000;
 }
 
 /** With nothing but defaults. */

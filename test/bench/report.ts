@@ -2,7 +2,7 @@ import type { Result } from './scenario.ts';
 
 const count = (value: number) => Math.round(value).toLocaleString('en');
 const writes = ({ other, renewals }: Result['quietWrites']) =>
-  `${other}${renewals > 0 ? ` (and ${count(renewals)} due renewals)` : ''}`;
+  `${other.length}${renewals > 0 ? ` (and ${count(renewals)} due renewals)` : ''}`;
 
 const ROWS: [string, (result: Result) => string][] = [
   ['Start to all Ready', (r) => `${r.importSeconds.toFixed(1)} s`],
@@ -15,6 +15,7 @@ const ROWS: [string, (result: Result) => string][] = [
   ['An edit after that time, to its status', (r) => `${r.editSeconds.toFixed(2)} s`],
   ['Restart to a socket for each cluster', (r) => `${r.restartSeconds.toFixed(1)} s`],
   ['Hub writes for a restart', (r) => writes(r.restartWrites)],
+  ['Every key replaced at once, to the last output', (r) => `${r.rotationSeconds.toFixed(1)} s`],
   ['Peak memory', (r) => `${count(r.peakMiB)} MiB`],
   ['CPU when quiet, of a core per 1,000', (r) => `${((r.quietCpuPercent * 1000) / r.size).toFixed(1)}%`],
   // A shorter time misses EKS's polls.
@@ -24,6 +25,7 @@ const ROWS: [string, (result: Result) => string][] = [
   ['A dead cluster shows as not Ready', (r) => `${r.deadSeconds.toFixed(0)} s`],
   ['The last of the 30% does', (r) => `${r.allDeadSeconds.toFixed(0)} s`],
   ['Healthy clusters ever not Ready', (r) => count(r.wronglyNotReady)],
+  ['The slowest answer of /healthz', (r) => `${r.stallSeconds.toFixed(1)} s`],
   ['Errors logged', (r) => count(r.errorsLogged)],
 ];
 

@@ -1,17 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type CloudName, cloudNames } from '../sandbox/clouds/index.ts';
-import {
-  type ApiServer,
-  eventually,
-  type Operator,
-  operatorUser,
-  type Sandbox,
-  startSandbox,
-} from '../sandbox/index.ts';
+import { type ApiServer, eventually, type Operator, type Sandbox, startSandbox } from '../sandbox/index.ts';
 import { cpuSeconds, openDescriptors, peakMemoryMiB } from '../support/usage.ts';
-import { buildFleet, type Member, registerMember, sixteenAtATime, watchReadiness } from './fleet.ts';
+import { buildFleet, type Member, registerMember, sixteenAtATime, timeRotation, watchReadiness } from './fleet.ts';
 import { measureFloor } from './floor.ts';
+import { timeLiveness } from './liveness.ts';
 import { type StandIns, startStandIns } from './stand-ins.ts';
+import { describeWrite, writeCounter } from './writes.ts';
 
 export interface Scenario {
   mix: 'mixed' | CloudName;
@@ -31,6 +26,8 @@ const FEW = 10;
 const HUNG_SHARE = 0.3;
 /** What the operator has open besides its clusters' sockets, at the least. */
 const IDLE_DESCRIPTORS = 25;
+/** Of the writes and errors that should not be. */
+const SHOWN = 20;
 
 export async function runScenario(scenario: Scenario, say: (line: string) => void): Promise<Result> {
   const sandbox = await startSandbox();
@@ -52,12 +49,14 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
   await sixteenAtATime(fleet, (member) => registerMember(hub, namespace, member));
   await sandbox.operatorKubeconfig();
   const readiness = await watchReadiness(hub, namespace);
-  const countWrites = writeCounter(sandbox);
+  const countWrites = writeCounter(hub);
 
   say('importing');
   const started = performance.now();
-  const first = await sandbox.startOperator({ nodeArgs });
+  const first = await sandbox.startOperator({ nodeArgs, wait: false });
+  const firstLiveness = timeLiveness(first);
   const importSeconds = ((await readiness.when('True', fleet)) - started) / 1000;
+  const importStallSeconds = await firstLiveness.stop();
   const importCpuSeconds = cpuSeconds(first.pid);
   const importWrites = await countWrites();
 
@@ -77,13 +76,18 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
   say(`${quietCpuPercent.toFixed(1)}% of a core, ${firstPeakMiB.toFixed(0)} MiB; restarting`);
   await first.stop();
   const restarted = performance.now();
-  const second = await sandbox.startOperator({ nodeArgs });
+  const second = await sandbox.startOperator({ nodeArgs, wait: false });
+  const secondLiveness = timeLiveness(second);
   await eventually(() => openDescriptors(second.pid) >= size + IDLE_DESCRIPTORS, { timeout: 900_000, interval: 250 });
   const restartSeconds = (performance.now() - restarted) / 1000;
   await untilProbed(second, size);
   const restartWrites = await countWrites();
+  for (const write of [...quietWrites.other, ...restartWrites.other].slice(0, SHOWN)) say(describeWrite(write));
 
-  say(`restarted in ${restartSeconds.toFixed(1)} s with ${peakMemoryMiB(second.pid).toFixed(0)} MiB; hanging a few`);
+  say(`restarted in ${restartSeconds.toFixed(1)} s with ${peakMemoryMiB(second.pid).toFixed(0)} MiB; replacing keys`);
+  const rotationSeconds = await timeRotation(hub, namespace, fleet);
+
+  say(`they took ${rotationSeconds.toFixed(1)} s, with ${peakMemoryMiB(second.pid).toFixed(0)} MiB; hanging a few`);
   const doomed = fleet.slice(0, size * HUNG_SHARE);
   const few = doomed.filter((_, index) => index % Math.ceil(doomed.length / FEW) === 0);
   const fewHungAt = hang(standIns, few);
@@ -102,8 +106,11 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
   const allDeadSeconds = ((await readiness.when('False', doomed)) - allHungAt) / 1000;
   const wronglyNotReady = readiness.everNotReady.difference(new Set(doomed.map(({ name }) => name))).size;
   const peakMiB = Math.max(firstPeakMiB, peakMemoryMiB(second.pid));
+  const stallSeconds = Math.max(importStallSeconds, await secondLiveness.stop());
   await second.stop();
   readiness.stop();
+  const errors = [first, second].flatMap((operator) => operator.logs().lines).filter(({ level }) => level === 'error');
+  for (const line of errors.slice(0, SHOWN)) say(JSON.stringify(line));
 
   say(`they showed in ${allDeadSeconds.toFixed(0)} s, with ${peakMiB.toFixed(0)} MiB; measuring the floor`);
   const name = `${namespace}/${fleet.at(-1)?.name}`;
@@ -115,11 +122,12 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
     importSeconds,
     importCpuSeconds,
     floorSeconds: await measureFloor(sandbox, fleet, sample),
-    writesPerImport: importWrites.other / size,
+    writesPerImport: importWrites.other.length / size,
     quietWrites,
     editSeconds,
     restartSeconds,
     restartWrites,
+    rotationSeconds,
     peakMiB,
     quietCpuPercent,
     cloudCallsAnHour,
@@ -128,8 +136,8 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
     deadSeconds,
     allDeadSeconds,
     wronglyNotReady,
-    errorsLogged: [first, second].flatMap((operator) => operator.logs().lines).filter(({ level }) => level === 'error')
-      .length,
+    stallSeconds,
+    errorsLogged: errors.length,
   };
 }
 
@@ -158,24 +166,4 @@ async function untilProbed(operator: Operator, more: number): Promise<void> {
   const probes = async () => (await operator.metrics()).value('mooring_probes_total', { result: 'Success' }) ?? 0;
   const goal = (await probes()) + more;
   await eventually(async () => (await probes()) >= goal, { timeout: 900_000, interval: 11_000 });
-}
-
-/**
- * Gives the operator's writes since the last call, by the hub's audit log. An update of a Secret counts as a due
- * renewal only if it comes at least 9 minutes after that Secret's last write: no token here is due sooner.
- */
-function writeCounter({ hub }: Sandbox) {
-  const lastWrite = new Map<string | undefined, number>();
-  let counted = 0;
-  return async () => {
-    const writes = (await hub.writes({ user: operatorUser })).slice(counted);
-    counted += writes.length;
-    const renewals = writes.filter(({ resource, name, time }) => {
-      if (resource !== 'secrets') return false;
-      const isDue = time.getTime() - (lastWrite.get(name) ?? Infinity) >= 9 * 60_000;
-      lastWrite.set(name, time.getTime());
-      return isDue;
-    }).length;
-    return { renewals, other: writes.length - renewals };
-  };
 }

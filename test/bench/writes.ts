@@ -1,0 +1,26 @@
+import type { AuditEntry } from '../sandbox/audit.ts';
+import { type ApiServer, operatorUser } from '../sandbox/index.ts';
+
+/**
+ * Gives the operator's writes since the last call, by the hub's audit log. An update of a Secret counts as a due
+ * renewal only if it comes at least 9 minutes after that Secret's last write: no token here is due sooner.
+ */
+export function writeCounter(hub: ApiServer) {
+  const lastWrite = new Map<string | undefined, number>();
+  let counted = 0;
+  return async () => {
+    const writes = (await hub.writes({ user: operatorUser })).slice(counted);
+    counted += writes.length;
+    const other = writes.filter(({ resource, name, time }) => {
+      if (resource !== 'secrets') return true;
+      const isDue = time.getTime() - (lastWrite.get(name) ?? Infinity) >= 9 * 60_000;
+      lastWrite.set(name, time.getTime());
+      return !isDue;
+    });
+    return { renewals: writes.length - other.length, other };
+  };
+}
+
+export function describeWrite({ time, verb, uri, code }: AuditEntry): string {
+  return `unexpected write at ${time.toISOString()}: ${verb} ${uri} (${code})`;
+}
