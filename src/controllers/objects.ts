@@ -7,7 +7,7 @@ import { asStored } from '../kube/json.ts';
 import { keyOf, type Resource } from '../kube/resource.ts';
 import { matchesSelector } from '../kube/selector.ts';
 import type { Store } from '../kube/store.ts';
-import { type Priority, WorkQueue } from '../runtime/queue.ts';
+import { type QueueOptions, WorkQueue } from '../runtime/queue.ts';
 import type { Context } from './context.ts';
 import { type Event, recordEvent } from './event.ts';
 import { isRejection, wordsOf } from './hub-errors.ts';
@@ -39,13 +39,13 @@ export class Objects<T extends BareObject & { status?: unknown }> {
   }
 
   /** A measured queue that hears of every change to these objects but one of the status. It starts empty. */
-  queue(workers: number, reconcile: (key: string, priority: Priority) => Promise<number | undefined>): WorkQueue {
+  queue(size: Pick<QueueOptions, 'workers' | 'reserved'>, reconcile: QueueOptions['handle']): WorkQueue {
     const { clock, log, metrics } = this.#context;
     const { kind } = this.#resource;
     const controller = kind.toLowerCase();
     const queue = new WorkQueue({
       clock,
-      workers,
+      ...size,
       handle: (key, priority) => metrics.timeReconcile(controller, () => reconcile(key, priority)),
       // A conflict only means that the cache was behind.
       onError: (key, error) =>

@@ -11,6 +11,8 @@ const PRIORITIES = ['urgent', 'normal', 'backlog'] as const;
 export interface QueueOptions {
   clock: Clock;
   workers: number;
+  /** How many of them take only urgent work. Default none. */
+  reserved?: number;
   /** Handles one key. Resolves to a wait after which to handle it again, if any; throws to be retried with backoff. */
   handle: (key: string, priority: Priority) => Promise<number | undefined>;
   onError: (key: string, error: unknown) => void;
@@ -35,6 +37,8 @@ export class WorkQueue {
   readonly #failures = new Map<string, number>();
   #lastServed: Priority | undefined;
   #startedThisTurn = 0;
+  /** Running handlers whose work is not urgent. */
+  #unhurried = 0;
   #stopped = false;
 
   constructor(options: QueueOptions) {
@@ -69,6 +73,7 @@ export class WorkQueue {
       const [key] = this.#lines[priority];
       if (key === undefined) return;
       if (this.#startedThisTurn++ === 0) setImmediate(() => this.#onNextTurn());
+      if (priority !== 'urgent') this.#unhurried++;
       this.#lastServed = priority;
       this.#lines[priority].delete(key);
       this.#due.delete(key);
@@ -88,6 +93,8 @@ export class WorkQueue {
   }
 
   #nextLine(): Priority {
+    const { workers, reserved = 0 } = this.#options;
+    if (this.#unhurried >= workers - reserved) return 'urgent';
     const { urgent, normal } = this.#lines;
     if (normal.size === 0) return urgent.size > 0 ? 'urgent' : 'backlog';
     return urgent.size > 0 && this.#lastServed !== 'urgent' ? 'urgent' : 'normal';
@@ -105,6 +112,7 @@ export class WorkQueue {
       this.#options.onError(key, error);
     }
     this.#running.delete(key);
+    if (priority !== 'urgent') this.#unhurried--;
     const again = this.#due.get(key);
     if (again) this.#lines[again].add(key);
     else if (delay !== undefined && !this.#stopped) {

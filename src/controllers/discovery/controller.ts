@@ -22,7 +22,9 @@ export function startDiscoveryController(context: Context): Controller {
     const onFindings = (): void => queue.add(keyOf(discovery.metadata));
     return new Search({ context, discovery, children: () => children.of(discovery), onFindings });
   });
-  const queue: WorkQueue = objects.queue(WORKERS, (key) => reconcile({ context, objects, children }, searches, key));
+  const queue: WorkQueue = objects.queue({ workers: WORKERS }, (key) =>
+    reconcile({ context, objects, children }, searches, key),
+  );
 
   caches.secretVersions.subscribe((before, after) => {
     const secret = after ?? before;

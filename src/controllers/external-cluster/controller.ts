@@ -10,7 +10,8 @@ import { Deletions } from './deletion.ts';
 import { reconcile } from './reconcile.ts';
 import { Trackers } from './trackers.ts';
 
-const WORKERS = 16;
+/** The statuses of a mass outage must leave an edit or a new credential a worker, and room at the hub. */
+const WORKERS = { workers: 16, reserved: 8 };
 
 /** Connects the caches, which must be filled, to the queue and the trackers. */
 export function startExternalClusterController(context: Context): Controller {

@@ -3,22 +3,30 @@ import { expect, test } from 'vitest';
 import { type Priority, type QueueOptions, WorkQueue } from '../../../src/runtime/queue.ts';
 import { FakeClock } from '../../support/fake-clock.ts';
 
-function queueWith(workers: number, handle: QueueOptions['handle']) {
+function queueWith(workers: number, handle: QueueOptions['handle'], reserved = 0) {
   const clock = new FakeClock();
   const errors: string[] = [];
-  return { clock, errors, queue: new WorkQueue({ clock, workers, handle, onError: (key) => errors.push(key) }) };
+  return {
+    clock,
+    errors,
+    queue: new WorkQueue({ clock, workers, reserved, handle, onError: (key) => errors.push(key) }),
+  };
 }
 
 /** A queue whose handlers end when the test says so. */
-function manualQueue(workers: number) {
+function manualQueue(workers: number, reserved = 0) {
   const started: string[] = [];
   const running: { key: string; done: PromiseWithResolvers<number | undefined> }[] = [];
-  const parts = queueWith(workers, (key) => {
-    const done = Promise.withResolvers<number | undefined>();
-    started.push(key);
-    running.push({ key, done });
-    return done.promise;
-  });
+  const parts = queueWith(
+    workers,
+    (key) => {
+      const done = Promise.withResolvers<number | undefined>();
+      started.push(key);
+      running.push({ key, done });
+      return done.promise;
+    },
+    reserved,
+  );
   const drain = async () => {
     await parts.clock.advance(0);
     while (running.length > 0) {
@@ -180,4 +188,19 @@ test.for(['wait in line', 'add each other'])('lets I/O through between keys that
   }
   // The first look comes just after the queue's second turn.
   expect(Math.max(...perTurn)).toBe(8);
+});
+
+test('keeps its reserved workers for urgent keys, which may use the others too', async () => {
+  const { queue, clock, started, drain } = manualQueue(3, 1);
+  for (const key of 'abc') queue.add(key);
+  queue.add('d', 'backlog');
+  await clock.advance(0);
+  expect(started).toEqual(['a', 'b']);
+  queue.add('E', 'urgent');
+  await clock.advance(0);
+  expect(started).toEqual(['a', 'b', 'E']);
+  await drain();
+  for (const key of 'FGH') queue.add(key, 'urgent');
+  await clock.advance(0);
+  expect(started.join('')).toBe('abEcdFGH');
 });
