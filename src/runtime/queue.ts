@@ -11,7 +11,7 @@ const PRIORITIES = ['urgent', 'normal', 'backlog'] as const;
 export interface QueueOptions {
   clock: Clock;
   workers: number;
-  /** How many of them take only urgent work. Default none. */
+  /** How many of them `normal` work leaves to the rest, however much of it there is, or hangs. Default none. */
   reserved?: number;
   /** Handles one key. Resolves to a wait after which to handle it again, if any; throws to be retried with backoff. */
   handle: (key: string, priority: Priority) => Promise<number | undefined>;
@@ -37,8 +37,7 @@ export class WorkQueue {
   readonly #failures = new Map<string, number>();
   #lastServed: Priority | undefined;
   #startedThisTurn = 0;
-  /** Running handlers whose work is not urgent. */
-  #unhurried = 0;
+  #runningNormal = 0;
   #stopped = false;
 
   constructor(options: QueueOptions) {
@@ -73,7 +72,7 @@ export class WorkQueue {
       const [key] = this.#lines[priority];
       if (key === undefined) return;
       if (this.#startedThisTurn++ === 0) setImmediate(() => this.#onNextTurn());
-      if (priority !== 'urgent') this.#unhurried++;
+      if (priority === 'normal') this.#runningNormal++;
       this.#lastServed = priority;
       this.#lines[priority].delete(key);
       this.#due.delete(key);
@@ -94,9 +93,9 @@ export class WorkQueue {
 
   #nextLine(): Priority {
     const { workers, reserved = 0 } = this.#options;
-    if (this.#unhurried >= workers - reserved) return 'urgent';
     const { urgent, normal } = this.#lines;
-    if (normal.size === 0) return urgent.size > 0 ? 'urgent' : 'backlog';
+    const isNormalDue = normal.size > 0 && this.#runningNormal < workers - reserved;
+    if (!isNormalDue) return urgent.size > 0 ? 'urgent' : 'backlog';
     return urgent.size > 0 && this.#lastServed !== 'urgent' ? 'urgent' : 'normal';
   }
 
@@ -112,7 +111,7 @@ export class WorkQueue {
       this.#options.onError(key, error);
     }
     this.#running.delete(key);
-    if (priority !== 'urgent') this.#unhurried--;
+    if (priority === 'normal') this.#runningNormal--;
     const again = this.#due.get(key);
     if (again) this.#lines[again].add(key);
     else if (delay !== undefined && !this.#stopped) {

@@ -10,7 +10,7 @@ import { Deletions } from './deletion.ts';
 import { reconcile } from './reconcile.ts';
 import { Trackers } from './trackers.ts';
 
-/** The statuses of a mass outage must leave an edit or a new credential a worker, and room at the hub. */
+/** A mass outage's statuses must leave room, here and at the hub, for edits, new credentials and a restart. */
 const WORKERS = { workers: 16, reserved: 8 };
 
 /** Connects the caches, which must be filled, to the queue and the trackers. */

@@ -190,17 +190,18 @@ test.for(['wait in line', 'add each other'])('lets I/O through between keys that
   expect(Math.max(...perTurn)).toBe(8);
 });
 
-test('keeps its reserved workers for urgent keys, which may use the others too', async () => {
-  const { queue, clock, started, drain } = manualQueue(3, 1);
+test('normal keys leave the reserved workers to urgent ones and the backlog', async () => {
+  const { queue, clock, started, running, drain } = manualQueue(3, 1);
   for (const key of 'abc') queue.add(key);
-  queue.add('d', 'backlog');
+  queue.add('D', 'urgent');
+  queue.add('e', 'backlog');
   await clock.advance(0);
-  expect(started).toEqual(['a', 'b']);
-  queue.add('E', 'urgent');
+  expect(started.join('')).toBe('abD');
+  running.pop()?.done.resolve(undefined);
   await clock.advance(0);
-  expect(started).toEqual(['a', 'b', 'E']);
+  expect(started.join('')).toBe('abDe');
   await drain();
   for (const key of 'FGH') queue.add(key, 'urgent');
   await clock.advance(0);
-  expect(started.join('')).toBe('abEcdFGH');
+  expect(started.join('')).toBe('abDecFGH');
 });
