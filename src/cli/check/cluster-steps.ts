@@ -87,9 +87,14 @@ async function tls(client: KubeClient, { server, insecure }: Endpoint): Promise<
 }
 
 async function identity(client: KubeClient, cluster: ExternalCluster): Promise<Finding> {
-  const user = await identify(client);
-  if (user?.username) return ok(user.username);
-  if (user) return warning('the cluster accepts the credential, but does not say who we are');
+  try {
+    const user = await identify(client);
+    if (user?.username) return ok(user.username);
+    if (user) return warning('the cluster accepts the credential, but does not say who we are');
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    return warning(`the cluster does not say who we are: ${error.message}`);
+  }
   const known = findCondition(cluster.status, 'Authenticated');
   const mend = known?.status === 'False' ? known.message : 'give its identity access to the cluster, or replace it';
   return failed(`the cluster refuses the credential: ${mend}`);
