@@ -65,8 +65,8 @@ interface Process {
 const HUB_TIMEOUT_MS = 10_000;
 const CLUSTER_TIMEOUT_MS = 5000;
 const MAX_CLUSTER_REPLY_BYTES = 4 * 2 ** 20;
-/** Most rounds find nothing to do. So many of the heaviest take under half a second. */
-const ROUNDS_A_TURN = 256;
+/** Most of those that pass the gate find nothing to do. */
+const PASSING_A_TURN = 256;
 /** How long a stop waits for the writes that are under way. */
 const DRAIN_MS = 1500;
 
@@ -177,7 +177,7 @@ async function assemble(
     log,
     metrics,
     probePacer: new Pacer(clock),
-    roundGate: new Gate(ROUNDS_A_TURN),
+    gate: new Gate(PASSING_A_TURN),
     hub,
     caches,
     providers: {

@@ -34,8 +34,8 @@ export interface Context {
   log: Logger;
   metrics: Metrics;
   probePacer: Pacer;
-  /** Every round of every cluster's loops passes it. */
-  roundGate: Gate;
+  /** For work that is done for each cluster, and may need no I/O: a round of its loops, or a discovery's look at it. */
+  gate: Gate;
   hub: KubeClient;
   caches: Caches;
   providers: Providers & CloudProviders;

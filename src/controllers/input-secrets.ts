@@ -6,7 +6,7 @@ import type { SecretText } from '../api/provider.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { secrets, textOf } from '../kube/core.ts';
 import { keyOf, type ObjectMeta, type ObjectRef, type Stored } from '../kube/resource.ts';
-import type { Store } from '../kube/store.ts';
+import type { Index, Store } from '../kube/store.ts';
 import { digest } from '../runtime/digest.ts';
 import { deniedByHub } from './hub-errors.ts';
 
@@ -35,8 +35,8 @@ export class InputSecrets {
   /** The UIDs of the objects that have released their inputs, until they are gone. */
   readonly #finished = new Set<string>();
   /** The objects that name the Secret with this key. */
-  readonly clustersUsing: (key: string) => ExternalCluster[];
-  readonly discoveriesUsing: (key: string) => ClusterDiscovery[];
+  readonly clustersUsing: Index<ExternalCluster>;
+  readonly discoveriesUsing: Index<ClusterDiscovery>;
 
   constructor(hub: KubeClient, { secretVersions, clusters, discoveries }: Stores) {
     this.#hub = hub;
@@ -49,7 +49,7 @@ export class InputSecrets {
     const forgetUnused = (before: User | undefined, after: User | undefined): void => {
       if (before && before.metadata.uid !== after?.metadata.uid) this.#finished.delete(before.metadata.uid);
       if (before?.metadata.generation === after?.metadata.generation) return;
-      for (const key of inputKeys(before)) if (this.#usersOf(key).length === 0) this.#read.delete(key);
+      for (const key of inputKeys(before)) if (!this.#hasUser(key, () => true)) this.#read.delete(key);
     };
     clusters.subscribe(forgetUnused);
     discoveries.subscribe(forgetUnused);
@@ -75,15 +75,16 @@ export class InputSecrets {
     const isStillUsing = (other: User): boolean =>
       !other.metadata.deletionTimestamp || (hasFinalizer(other) && !this.#finished.has(other.metadata.uid));
     for (const at of inputsOf(user)) {
-      if (this.#usersOf(keyOf(at)).some(isStillUsing)) continue;
+      if (this.#hasUser(keyOf(at), isStillUsing)) continue;
       const secret = await this.#hub.get(secrets, at);
       if (secret?.metadata.labels?.[LABEL.deleteWhenUnused] === 'true')
         await this.#hub.delete(secrets, secret.metadata);
     }
   }
 
-  #usersOf(key: string): User[] {
-    return [...this.clustersUsing(key), ...this.discoveriesUsing(key)];
+  /** Stops at the first: this is asked for each of a Secret's users, and it may have thousands. */
+  #hasUser(key: string, counts: (user: User) => boolean): boolean {
+    return this.clustersUsing(key).some(counts) || this.discoveriesUsing(key).some(counts);
   }
 
   async #fetch(at: ObjectRef): Promise<InputSecret | undefined> {

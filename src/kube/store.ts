@@ -3,6 +3,9 @@ import { keyOf, type Stored } from './resource.ts';
 /** `before` is absent for a new object, and `after` for one that is gone. */
 export type ChangeListener<T> = (before: T | undefined, after: T | undefined) => void;
 
+/** The objects under one term, found only as far as they are read. Read them before the store changes. */
+export type Index<T> = (term: string) => IteratorObject<T>;
+
 /** What the watch showed of one key while our write to it was under way. */
 interface WriteInFlight {
   key: string;
@@ -33,7 +36,7 @@ export class Store<T extends Stored> {
   }
 
   /** Keeps an index from now on, and returns its look-up. */
-  index(termsOf: (object: T) => Iterable<string>): (term: string) => T[] {
+  index(termsOf: (object: T) => Iterable<string>): Index<T> {
     const keysByTerm = new Map<string, Set<string>>();
     const update: ChangeListener<T> = (before, after) => {
       for (const [term, key] of entries(before)) {
@@ -46,7 +49,10 @@ export class Store<T extends Stored> {
       object ? Array.from(termsOf(object), (term) => [term, keyOf(object.metadata)]) : [];
     for (const object of this.values()) update(undefined, object);
     this.subscribe(update);
-    return (term) => [...(keysByTerm.get(term) ?? [])].flatMap((key) => this.get(key) ?? []);
+    return (term) =>
+      Iterator.from(keysByTerm.get(term) ?? [])
+        .map((key) => this.get(key))
+        .filter((object) => object !== undefined);
   }
 
   /**

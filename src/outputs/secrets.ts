@@ -3,7 +3,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { type BareObject, type Secret, secrets } from '../kube/core.ts';
 import { hasStatus, tolerate } from '../kube/errors.ts';
 import { keyOf, type ObjectRef } from '../kube/resource.ts';
-import type { Store } from '../kube/store.ts';
+import type { Index, Store } from '../kube/store.ts';
 import type { Content } from './content.ts';
 import { OutputError } from './errors.ts';
 import { FORMATS } from './formats.ts';
@@ -31,7 +31,7 @@ export class OutputSecrets {
   readonly #hub: KubeClient;
   readonly #store: Store<Secret>;
   readonly #surroundings: Surroundings;
-  readonly #claimingToBeOf: (cluster: string) => Secret[];
+  readonly #claimingToBeOf: Index<Secret>;
 
   /** `store` has the Secrets with our labels. */
   constructor(hub: KubeClient, store: Store<Secret>, surroundings: Surroundings) {
@@ -44,7 +44,7 @@ export class OutputSecrets {
 
   /** An ExternalCluster's outputs, wherever they are. Where it may not write, or no longer, only the seal is believed. */
   of(cluster: BareObject): Secret[] {
-    return this.#claimingToBeOf(keyOf(cluster.metadata)).filter(
+    return [...this.#claimingToBeOf(keyOf(cluster.metadata))].filter(
       (secret) =>
         this.#surroundings.mayOutput(cluster.metadata.namespace, secret.metadata.namespace) ||
         isSealedBy(secret, cluster),

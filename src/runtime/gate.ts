@@ -3,7 +3,7 @@ import { Limiter } from './limiter.ts';
 
 /**
  * Lets only so many callers pass in one turn of the event loop; the others follow in later turns, urgent ones first.
- * Without it, one answer that thousands wait for would set them all to work before the process looks at a socket again.
+ * Thousands that are woken together would otherwise all run before the process looks at a socket again.
  */
 export class Gate {
   readonly #places: Limiter;

@@ -9,6 +9,10 @@ export class Limiter {
     this.#slots = slots;
   }
 
+  get isIdle(): boolean {
+    return this.#running === 0;
+  }
+
   /** Tasks that run go on. */
   resize(slots: number): void {
     this.#slots = slots;

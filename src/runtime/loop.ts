@@ -29,7 +29,7 @@ export class Loop {
     this.#options = options;
   }
 
-  /** Runs a round now, or right after the one under way. Many wakes make one round. */
+  /** Runs a round as soon as none is under way, and it is admitted. Many wakes make one round. */
   wake(): void {
     void this.run();
   }

@@ -75,7 +75,7 @@ function step<T extends Draft>(child: T, work: (child: T) => Promise<Outcome>): 
 
 /** Runs the steps a few at a time, for as long as the discovery stays as it is. One that fails holds up no other. */
 export async function eachInTurn<T>(
-  { objects }: Hub,
+  { context, objects }: Hub,
   { metadata }: ClusterDiscovery,
   steps: (() => Promise<T>)[],
 ): Promise<T[]> {
@@ -84,7 +84,11 @@ export async function eachInTurn<T>(
     const now = objects.get(keyOf(metadata))?.metadata;
     return now?.uid === metadata.uid && now.generation === metadata.generation;
   };
-  const results = steps.map((work) => turns.run(async () => (isCurrent() ? [await work()] : [])));
+  const take = async (work: () => Promise<T>): Promise<T[]> => {
+    await context.gate.pass({ urgent: false });
+    return isCurrent() ? [await work()] : [];
+  };
+  const results = steps.map((work) => turns.run(() => take(work)));
   await Promise.allSettled(results);
   return (await Promise.all(results)).flat();
 }

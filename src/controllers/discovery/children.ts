@@ -3,6 +3,7 @@ import { type ExternalCluster, externalClusters } from '../../api/external-clust
 import { LABEL } from '../../api/names.ts';
 import { tolerate } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resource.ts';
+import type { Index } from '../../kube/store.ts';
 import type { Context } from '../context.ts';
 import { type Draft, isAsDrafted, parentOf } from './child.ts';
 import { claimOf, claimsOn } from './scope.ts';
@@ -13,8 +14,8 @@ const NEW_FOR_MS = 30_000;
 /** The ExternalClusters at the hub, as discoveries read and write them. */
 export class Children {
   readonly #context: Context;
-  readonly #byParent: (key: string) => ExternalCluster[];
-  readonly #byClaim: (key: string) => ExternalCluster[];
+  readonly #byParent: Index<ExternalCluster>;
+  readonly #byClaim: Index<ExternalCluster>;
   /** Creations under way, by namespace and claim. */
   readonly #creating = new Map<string, Promise<unknown>>();
   /** UIDs of those that this process has just made. */
@@ -24,7 +25,7 @@ export class Children {
 
   constructor(context: Context) {
     const { clusters } = context.caches;
-    const index = (termOf: (cluster: ExternalCluster) => string | undefined): ((key: string) => ExternalCluster[]) =>
+    const index = (termOf: (cluster: ExternalCluster) => string | undefined): Index<ExternalCluster> =>
       clusters.index((cluster) => {
         const term = termOf(cluster);
         return term ? [termIn(cluster, term)] : [];
@@ -38,7 +39,7 @@ export class Children {
   }
 
   of({ metadata }: ClusterDiscovery): ExternalCluster[] {
-    return this.#byParent(keyOf(metadata));
+    return [...this.#byParent(keyOf(metadata))];
   }
 
   isLeaving({ metadata }: ExternalCluster): boolean {
@@ -96,7 +97,7 @@ export class Children {
   }
 
   #registering(draft: Draft): ExternalCluster[] {
-    return claimsOn(draft.spec).flatMap((claim) => this.#byClaim(termIn(draft, claim)));
+    return claimsOn(draft.spec).flatMap((claim) => [...this.#byClaim(termIn(draft, claim))]);
   }
 }
 

@@ -35,7 +35,7 @@ export function startDiscoveryController(context: Context): Controller {
   const discoveriesIn = caches.discoveries.index(({ metadata }) => [metadata.namespace]);
   caches.clusters.subscribe((before, after) => {
     const cluster = after ?? before;
-    const discoveries = cluster ? discoveriesIn(cluster.metadata.namespace) : [];
+    const discoveries = cluster ? [...discoveriesIn(cluster.metadata.namespace)] : [];
     if (discoveries.length === 0 || isDeepStrictEqual(standingOf(before), standingOf(after))) return;
     for (const discovery of discoveries) {
       const search = searches.current(discovery);

@@ -32,6 +32,6 @@ export function loopOf(
   step: () => Promise<number>,
   clock: Pick<Clock, 'after'> = tracked.context.clock,
 ): Loop {
-  const admit = (): Promise<void> => tracked.context.roundGate.pass({ urgent: !tracked.isSettled });
+  const admit = (): Promise<void> => tracked.context.gate.pass({ urgent: !tracked.isSettled });
   return new Loop({ clock, admit, step, onError: (error) => tracked.onError(error) });
 }

@@ -2,21 +2,13 @@ import type { ExternalCluster } from '../../api/external-cluster.ts';
 import type { Inputs } from '../../api/provider.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { keyOf } from '../../kube/resource.ts';
-import { Limiter } from '../../runtime/limiter.ts';
 import type { Priority } from '../../runtime/queue.ts';
-import { untilDoneOrWaiting } from '../../runtime/turn.ts';
 import type { Context } from '../context.ts';
 import { Followers } from '../followers.ts';
 import type { Objects } from '../objects.ts';
 import { parentOf, readRemoteSecret } from './remote-secrets.ts';
 import { Tracker, type TrackerOptions } from './tracker.ts';
-
-/**
- * What can fall on the whole fleet at once is spread out: the first polls and connections, and the work after a change
- * of a shared Secret. A cluster that is slow gives up its turn, and goes on.
- */
-const AT_ONCE = 48;
-const TURN_MS = 1000;
+import { Turns } from './turns.ts';
 
 type OnChange = (key: string, priority: Priority) => void;
 
@@ -24,15 +16,14 @@ export class Trackers extends Followers<Tracker> {
   readonly #context: Context;
   readonly #objects: Objects<ExternalCluster>;
   readonly #onChange: OnChange;
-  readonly #starts = new Limiter(AT_ONCE);
-  readonly #reviews = new Limiter(AT_ONCE);
-  readonly #awaitingReview = new WeakSet<Tracker>();
+  readonly #turns: Turns;
 
   constructor(context: Context, objects: Objects<ExternalCluster>, onChange: OnChange) {
     super();
     this.#context = context;
     this.#objects = objects;
     this.#onChange = onChange;
+    this.#turns = new Turns(context.clock);
   }
 
   /** The tracker of this generation. An object that is being deleted keeps the one it has, and so its connection. */
@@ -45,24 +36,13 @@ export class Trackers extends Followers<Tracker> {
     const tracker = this.replace(cluster, () =>
       this.#create(cluster, previous?.accounts.made() ?? [], (urgency) => this.#onChange(key, urgency)),
     );
-    this.#inTurn(this.#starts, tracker, priority !== 'backlog', () => tracker.start());
+    this.#turns.start(tracker, priority !== 'backlog');
     return tracker;
   }
 
-  /** Something that these clusters read from has changed. A few need not wait behind the readers of a fleet-wide key. */
-  review(readers: ExternalCluster[]): void {
-    for (const tracker of readers.map((reader) => this.find(reader))) {
-      if (!tracker || this.#awaitingReview.has(tracker)) continue;
-      this.#awaitingReview.add(tracker);
-      this.#inTurn(this.#reviews, tracker, readers.length <= AT_ONCE, () => {
-        this.#awaitingReview.delete(tracker);
-        return tracker.review();
-      });
-    }
-  }
-
-  #inTurn(turns: Limiter, { signal }: Tracker, urgent: boolean, work: () => Promise<void>): void {
-    turns.run(() => untilDoneOrWaiting(this.#context.clock, work(), TURN_MS), { signal, urgent }).catch(() => {});
+  /** Something that these clusters read from has changed. */
+  review(readers: Iterable<ExternalCluster>): void {
+    this.#turns.review([...readers].flatMap((reader) => this.find(reader) ?? []));
   }
 
   #create(cluster: ExternalCluster, inheritedAccounts: string[], onChange: TrackerOptions['onChange']): Tracker {

@@ -16,7 +16,7 @@ function track(cloud: CloudName) {
   const ask = follow(cluster);
   const maxAges: number[] = [];
   const tracked: Json = {
-    context: { clock, roundGate: new Gate(100) },
+    context: { clock, gate: new Gate(100) },
     cluster: { metadata: { namespace: 'fleet', name: 'shop', uid: '1' }, spec: { health: { enabled: false } } },
     provider: {
       defaultIntervalMs: 300_000,
