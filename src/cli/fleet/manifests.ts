@@ -6,7 +6,7 @@ import { objectName } from '../../api/fields.ts';
 import { LABEL } from '../../api/names.ts';
 import { secrets, toBase64 } from '../../kube/core.ts';
 import { hasStatus } from '../../kube/errors.ts';
-import { keyOf, type Resource, stringMap } from '../../kube/resource.ts';
+import { keyOf, pathOf, type Resource, stringMap } from '../../kube/resource.ts';
 import { type Hub, requireInstalled } from './hub.ts';
 
 export interface NewMetadata {
@@ -73,9 +73,11 @@ export async function createAll(hub: Hub, objects: NewObject[]): Promise<boolean
     }
     if (!stored) missing.push(object);
   }
-  for (const query of [{ dryRun: 'All' } as const, undefined]) {
-    for (const object of missing) {
-      await hub.client.create(resourceOf(object), { ...object }, query).catch(async (error: unknown) => {
+  for (const query of [{ dryRun: 'All' }, undefined]) {
+    for (const body of missing) {
+      const path = pathOf(resourceOf(body), { namespace: body.metadata.namespace });
+      // Not `create`, as the reply to a dry run lacks the version of a stored object.
+      await hub.client.text({ method: 'POST', path, query, body }).catch(async (error: unknown) => {
         if (hasStatus(error, 404)) await requireInstalled(hub);
         throw error;
       });
