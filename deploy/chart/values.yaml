@@ -68,7 +68,7 @@ podAnnotations: {}
 resources:
   requests:
     cpu: 250m
-    memory: 320Mi
+    memory: 384Mi
   limits:
     memory: 1Gi
 

@@ -241,7 +241,7 @@ spec:
               memory: 1Gi
             requests:
               cpu: 250m
-              memory: 320Mi
+              memory: 384Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
