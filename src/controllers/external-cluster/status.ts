@@ -36,7 +36,8 @@ export function statusOf(findings: Findings): ExternalClusterStatus {
   const { generation = 0 } = cluster.metadata;
   const isProbed = cluster.spec.health.enabled;
   const isCloud = !cluster.spec.kubeconfig;
-  const failure = record.pollFailure ?? record.renewFailure;
+  // With no address there is nothing to renew, though the renewal may not have heard of that yet.
+  const failure = record.pollFailure ?? (facts.endpoint && record.renewFailure);
   const phase = isCloud ? cloudPhase(record, failure) : probedPhase(findings, failure);
 
   const verdicts = {

@@ -137,7 +137,7 @@ export class Tracker implements Tracked {
   /** No credential of a cluster is shown to its successor, and no verdict on it stands. */
   #forget(): void {
     const verdicts = { reachable: undefined, authenticated: undefined, identity: undefined, nodes: undefined };
-    this.update({ issued: undefined, published: undefined, ...verdicts });
+    this.update({ issued: undefined, published: undefined, renewFailure: undefined, ...verdicts });
   }
 
   #onPolled(): void {

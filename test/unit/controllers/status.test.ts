@@ -122,6 +122,16 @@ describe('for any record', () => {
     );
   });
 
+  test('a failed renewal leaves no trace once the cluster has no address, even before the renewal has heard', async () => {
+    await fc.assert(
+      fc.property(findings, problem(...PROVIDER_REASONS), (found, renewFailure) => {
+        const record = { ...found.record, facts: {}, renewFailure: undefined };
+        expect(statusOf({ ...found, record: { ...record, renewFailure } })).toEqual(statusOf({ ...found, record }));
+      }),
+      RUNS,
+    );
+  });
+
   test('the status fits its schema and limits, holds no secret, and has only documented reasons', async () => {
     const documented = readFileSync(repoPath('docs/troubleshooting.md'), 'utf8');
     await fc.assert(
@@ -160,7 +170,8 @@ describe('for any record', () => {
         const cluster = clusterOf(found.cluster.spec, asStored(statusOf(found)));
         const { pollFailure, renewFailure, issued, published } = found.record;
         const isOutage = cluster.spec.eks && pollFailure && !PHASE_AFTER[pollFailure.reason];
-        const answered = isOutage ? {} : { phase: found.record.phase };
+        const described = cluster.spec.kubeconfig ? { facts: found.record.facts } : {};
+        const answered = isOutage ? {} : { ...described, phase: found.record.phase };
         const record = { ...recordFromStatus(cluster), ...answered, pollFailure, renewFailure, issued, published };
         expect(asStored(statusOf({ ...found, cluster, record, now: NOW + 1000 }))).toEqual(cluster.status);
       }),
