@@ -1,4 +1,5 @@
 import type { Clock } from './clock.ts';
+import { Gate } from './gate.ts';
 
 /** Timers that are this close fire together, as waking the process costs more than a light task does. */
 const TICK_MS = 250;
@@ -11,9 +12,8 @@ const A_TURN = { urgent: 4, ordinary: 16 };
  */
 export class Pacer {
   readonly #clock: Pick<Clock, 'monotonic' | 'after'>;
-  readonly #urgent = new Set<() => void>();
-  readonly #ordinary = new Set<() => void>();
-  #isTurnAsked = false;
+  readonly #urgent = new Gate(A_TURN.urgent);
+  readonly #ordinary = new Gate(A_TURN.ordinary);
 
   constructor(clock: Pick<Clock, 'monotonic' | 'after'>) {
     this.#clock = clock;
@@ -21,35 +21,16 @@ export class Pacer {
 
   /** Timers that are due and wait for a turn. */
   get depth(): number {
-    return this.#urgent.size + this.#ordinary.size;
+    return this.#urgent.depth + this.#ordinary.depth;
   }
 
   /** Like `Clock.after`, to the nearest tick. Urgent timers wait in a line of their own. */
   after(ms: number, callback: () => void, { urgent }: { urgent: boolean }): () => void {
-    const line = urgent ? this.#urgent : this.#ordinary;
-    const fire = (): void => {
-      line.delete(fire);
-      callback();
-    };
+    const gate = urgent ? this.#urgent : this.#ordinary;
     const now = this.#clock.monotonic();
-    const cancel = this.#clock.after(Math.round((now + ms) / TICK_MS) * TICK_MS - now, () => {
-      line.add(fire);
-      this.#askForTurn();
+    let cancel = this.#clock.after(Math.round((now + ms) / TICK_MS) * TICK_MS - now, () => {
+      cancel = gate.admit(callback);
     });
-    return () => {
-      cancel();
-      line.delete(fire);
-    };
-  }
-
-  #askForTurn(): void {
-    if (this.#isTurnAsked || this.depth === 0) return;
-    this.#isTurnAsked = true;
-    setImmediate(() => {
-      this.#isTurnAsked = false;
-      for (const fire of this.#urgent.values().take(A_TURN.urgent)) fire();
-      for (const fire of this.#ordinary.values().take(A_TURN.ordinary)) fire();
-      this.#askForTurn();
-    });
+    return () => cancel();
   }
 }

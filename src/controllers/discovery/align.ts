@@ -85,7 +85,7 @@ export async function eachInTurn<T>(
     return now?.uid === metadata.uid && now.generation === metadata.generation;
   };
   const take = async (work: () => Promise<T>): Promise<T[]> => {
-    await context.gate.pass({ urgent: false });
+    await context.gate.pass();
     return isCurrent() ? [await work()] : [];
   };
   const results = steps.map((work) => turns.run(() => take(work)));

@@ -2,10 +2,13 @@ import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { clusterDiscoveries } from '../../../src/api/cluster-discovery.ts';
 import { externalClusters } from '../../../src/api/external-cluster.ts';
+import { eachInTurn } from '../../../src/controllers/discovery/align.ts';
 import { childName, isAsDrafted, mendedChild, newChild, parentOf } from '../../../src/controllers/discovery/child.ts';
 import { claimOf, claimsOn, withinScope } from '../../../src/controllers/discovery/scope.ts';
 import { pausedStatus, statusOf } from '../../../src/controllers/discovery/status.ts';
 import { parseSelector } from '../../../src/kube/selector.ts';
+import { Gate } from '../../../src/runtime/gate.ts';
+import { times } from '../../support/specs.ts';
 
 const stored = { uid: 'u', resourceVersion: '1', generation: 1 };
 const subscriptionId = 'aaaaaaaa-0000-0000-0000-000000000000';
@@ -162,4 +165,13 @@ describe('the status', () => {
     );
     expect(conditions).toMatchObject([{ status: 'False', reason: 'Throttled', message: 'slow; a; b; and 2 more' }]);
   });
+});
+
+test('steps that never wait for the hub still let the event loop turn', async () => {
+  const { discovery } = parent();
+  const hub = { context: { gate: new Gate(2) }, objects: new Map([['fleet/prod', discovery]]) };
+  let hasTurned = false;
+  setImmediate(() => (hasTurned = true));
+  const steps = times(4, () => async () => hasTurned);
+  expect(await eachInTurn(hub as never, discovery, steps)).toEqual([false, false, true, true]);
 });

@@ -23,20 +23,20 @@ test('of many timers that are due, a turn fires 4 urgent ones and 16 others, and
   catchUp();
   const depths = [pacer.depth];
   while (pacer.depth > 0) depths.push(await setImmediate().then(() => pacer.depth));
-  expect(depths).toEqual([40, 20, 2, 0]);
+  expect(depths).toEqual([20, 2, 0]);
   const ordinary = times(34, Number);
-  expect(fired).toEqual([34, 35, 36, 37, ...ordinary.slice(0, 16), 38, 39, ...ordinary.slice(16)]);
+  expect(fired).toEqual([...ordinary.slice(0, 16), 34, 35, 36, 37, ...ordinary.slice(16, 32), 38, 39, 32, 33]);
 });
 
 test('a timer can be cancelled before it is due, and while it waits for its turn', async () => {
   const { pacer, catchUp } = lateProcess();
-  const fired: string[] = [];
-  const [early, late] = ['early', 'late', 'kept'].map((name) => pacer.after(0, () => fired.push(name), ORDINARY));
-  early?.();
+  const fired: number[] = [];
+  const cancels = times(19, (index) => pacer.after(0, () => fired.push(index), ORDINARY));
+  cancels[0]?.();
   catchUp();
-  late?.();
+  cancels[17]?.();
   await setImmediate();
-  expect([fired, pacer.depth]).toEqual([['kept'], 0]);
+  expect([fired, pacer.depth]).toEqual([[...times(16, (index) => index + 1), 18], 0]);
 });
 
 test('timers fire at the nearest tick, so a round that starts a little early or late does not drift', async () => {
