@@ -123,9 +123,15 @@ export class KubeClient {
     throw new TransportError('ConnectionFailed', `the list of ${path} is too long`);
   }
 
-  create<T>(resource: Resource<T>, manifest: Manifest, query?: { dryRun: 'All' }): Promise<T> {
+  create<T>(resource: Resource<T>, manifest: Manifest): Promise<T> {
     const path = pathOf(resource, { namespace: manifest.metadata.namespace });
-    return this.json(resource.schema, { method: 'POST', path, query, body: typed(resource, manifest) });
+    return this.json(resource.schema, { method: 'POST', path, body: typed(resource, manifest) });
+  }
+
+  /** Fails as `create` would, and stores nothing. */
+  async rehearseCreate(resource: Resource<unknown>, manifest: Manifest): Promise<void> {
+    const path = pathOf(resource, { namespace: manifest.metadata.namespace });
+    await this.text({ method: 'POST', path, query: { dryRun: 'All' }, body: typed(resource, manifest) });
   }
 
   /** Replaces the object, or its subresource, provided that it is still at the manifest's resourceVersion. */

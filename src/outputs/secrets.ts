@@ -92,7 +92,7 @@ export class OutputSecrets {
     const inPlace = existing && (sameContent || (existing.type === type && !existing.immutable));
     if (existing && !inPlace) {
       // Admission comes before the name is found taken, so this tells whether its successor would be let in.
-      await tolerate(this.#hub.create(secrets, { metadata, type, data }, { dryRun: 'All' }), 409);
+      await tolerate(this.#hub.rehearseCreate(secrets, { metadata, type, data }), 409);
       await this.#hub.delete(secrets, existing.metadata);
     }
     try {

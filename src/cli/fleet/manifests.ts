@@ -5,8 +5,9 @@ import { externalClusters, externalClusterSpec } from '../../api/external-cluste
 import { objectName } from '../../api/fields.ts';
 import { LABEL } from '../../api/names.ts';
 import { secrets, toBase64 } from '../../kube/core.ts';
+import type { Manifest } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/errors.ts';
-import { keyOf, pathOf, type Resource, stringMap } from '../../kube/resource.ts';
+import { keyOf, type Resource, stringMap } from '../../kube/resource.ts';
 import { type Hub, requireInstalled } from './hub.ts';
 
 export interface NewMetadata {
@@ -16,7 +17,7 @@ export interface NewMetadata {
   annotations?: Record<string, string>;
 }
 
-export interface NewObject {
+export interface NewObject extends Manifest {
   apiVersion: string;
   kind: string;
   metadata: NewMetadata;
@@ -73,15 +74,12 @@ export async function createAll(hub: Hub, objects: NewObject[]): Promise<boolean
     }
     if (!stored) missing.push(object);
   }
-  for (const query of [{ dryRun: 'All' }, undefined]) {
-    for (const body of missing) {
-      const path = pathOf(resourceOf(body), { namespace: body.metadata.namespace });
-      // Not `create`, as the reply to a dry run lacks the version of a stored object.
-      await hub.client.text({ method: 'POST', path, query, body }).catch(async (error: unknown) => {
-        if (hasStatus(error, 404)) await requireInstalled(hub);
-        throw error;
-      });
-    }
+  try {
+    for (const object of missing) await hub.client.rehearseCreate(resourceOf(object), object);
+    for (const object of missing) await hub.client.create(resourceOf(object), object);
+  } catch (error) {
+    if (hasStatus(error, 404)) await requireInstalled(hub);
+    throw error;
   }
   return missing.length > 0;
 }
