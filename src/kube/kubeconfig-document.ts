@@ -157,7 +157,8 @@ function* boundedTokens(source: string, limits: Limits): Generator<CST.Token> {
     if (tokens > limits.tokens) throw overLimit(`${limits.tokens} YAML tokens`);
     if (CST.tokenType(lexeme) === 'alias' && ++aliases > limits.aliases) throw overLimit(`${limits.aliases} aliases`);
     yield* parser.next(lexeme);
-    if (parser.stack.length > limits.depth) throw overLimit(`${limits.depth} levels of nesting`);
+    if (parser.stack.filter(CST.isCollection).length > limits.depth)
+      throw overLimit(`${limits.depth} levels of nesting`);
   }
   yield* parser.end();
 }

@@ -11,6 +11,9 @@ const times = (count: number, line: (index: number) => string) =>
 /** Each level doubles the one before it. */
 const doubling = (first: string, next: (alias: string) => string) =>
   [`a0: &a0 ${first}`, ...times(49, (level) => `a${level + 1}: &a${level + 1} ${next(`*a${level}`)}`)].join('\n');
+/** The document's own map is the first level. */
+const brackets = (levels: number) => `a: ${'['.repeat(levels - 1)}x${']'.repeat(levels - 1)}`;
+const blocks = (levels: number) => `${times(levels, (level) => `${' '.repeat(level)}a:`).join('\n')} x`;
 
 const OVER_TOKENS = 'over the limit of 20000 YAML tokens';
 const TOO_DEEP = 'over the limit of 32 levels of nesting';
@@ -19,6 +22,8 @@ const EXPANDS = 'expand too far';
 const cases: Record<string, [text: string, message: string]> = {
   'one byte too many': [`#${'x'.repeat(MIB)}`, 'over the limit of 1 MiB'],
   'too many bytes in few characters': [`#${'é'.repeat(MIB / 2)}`, 'over the limit of 1 MiB'],
+  'one level of brackets too many': [brackets(33), TOO_DEEP],
+  'one level of blocks too many': [blocks(33), TOO_DEEP],
   'nested lists': ['['.repeat(NEARLY), TOO_DEEP],
   'nested maps': ['{a: '.repeat(NEARLY / 4), TOO_DEEP],
   'nested blocks': ['- '.repeat(NEARLY / 2), TOO_DEEP],
@@ -58,7 +63,8 @@ test.each(
   Object.entries({
     '1 MiB': `${sample()}#`.padEnd(MIB, 'x'),
     '100 aliases': `${sample()}a: &a x\nb: [${'*a,'.repeat(100)}]`,
-    'deep extensions': `${sample()}a: ${'['.repeat(28)}${']'.repeat(28)}`,
+    '32 levels of brackets': sample() + brackets(32),
+    '32 levels of blocks': sample() + blocks(32),
     '150 contexts':
       sample() +
       times(
