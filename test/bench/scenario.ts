@@ -32,17 +32,35 @@ const SHOWN = 20;
 export async function runScenario(scenario: Scenario, say: (line: string) => void): Promise<Result> {
   const sandbox = await startSandbox();
   const standIns = await startStandIns(sandbox.clouds, scenario.size + NEWCOMERS);
+  const crash = Promise.withResolvers<never>();
+  async function startOperator(): Promise<Operator> {
+    const operator = await sandbox.startOperator({ nodeArgs: scenario.nodeArgs, wait: false });
+    void operator.exited.then((code) => {
+      if (code !== 0)
+        crash.reject(new Error(`The operator ended with code ${code}:\n${operator.logs().text.slice(-4000)}`));
+    });
+    return operator;
+  }
   try {
-    return { ...scenario, ...(await measure(sandbox, standIns, scenario, say)) };
+    return {
+      ...scenario,
+      ...(await Promise.race([crash.promise, measure({ sandbox, standIns, startOperator, say }, scenario)])),
+    };
   } finally {
     standIns.stop();
     await sandbox.stop();
   }
 }
 
-async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario, say: (line: string) => void) {
+interface Bench {
+  sandbox: Sandbox;
+  standIns: StandIns;
+  startOperator: () => Promise<Operator>;
+  say: (line: string) => void;
+}
+
+async function measure({ sandbox, standIns, startOperator, say }: Bench, { mix, size, quietSeconds }: Scenario) {
   const { hub, clouds } = sandbox;
-  const { mix, size, quietSeconds, nodeArgs } = scenario;
   const namespace = await sandbox.namespace('fleet');
   const everyone = await buildFleet(sandbox, namespace, mix === 'mixed' ? cloudNames : [mix], standIns.backends);
   const [fleet, newcomers] = [everyone.slice(0, size), everyone.slice(size)];
@@ -53,7 +71,7 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
 
   say('importing');
   const started = performance.now();
-  const first = await sandbox.startOperator({ nodeArgs, wait: false });
+  const first = await startOperator();
   const firstLiveness = timeLiveness(first);
   const importSeconds = ((await readiness.when('True', fleet)) - started) / 1000;
   const importStallSeconds = await firstLiveness.stop();
@@ -76,7 +94,7 @@ async function measure(sandbox: Sandbox, standIns: StandIns, scenario: Scenario,
   say(`${quietCpuPercent.toFixed(1)}% of a core, ${firstPeakMiB.toFixed(0)} MiB; restarting`);
   await first.stop();
   const restarted = performance.now();
-  const second = await sandbox.startOperator({ nodeArgs, wait: false });
+  const second = await startOperator();
   const secondLiveness = timeLiveness(second);
   await eventually(() => openDescriptors(second.pid) >= size + IDLE_DESCRIPTORS, { timeout: 900_000, interval: 250 });
   const restartSeconds = (performance.now() - restarted) / 1000;
