@@ -4,6 +4,7 @@ import { parse } from 'yaml';
 import { type CloudName, cloudNames } from '../sandbox/clouds/index.ts';
 import { eventually, startSandbox } from '../sandbox/index.ts';
 import { renderKubeconfig } from '../sandbox/kubeconfig.ts';
+import { Relay } from '../sandbox/relay.ts';
 import { conditionOf, register } from '../support/registration.ts';
 import { more, Rig } from '../support/rig.ts';
 
@@ -252,11 +253,13 @@ describe.concurrent('keys as people save them', () => {
     expect(await rig.whoami(shop)).toBe('admin');
   });
 
-  test('a Google key never picks a token URL', async ({ expect }) => {
-    const trap = await rig.standIn();
+  test('a Google key never picks a token URL', async ({ expect, onTestFinished }) => {
+    const trap = await Relay.start(backend.port);
+    onTestFinished(() => trap.stop());
+    const url = `https://127.0.0.1:${trap.port}`;
     const cluster = add('gke');
-    const key = { ...JSON.parse(cluster.secretData['key.json'] ?? ''), token_uri: trap.url };
-    const external = { type: 'external_account', token_url: trap.url, credential_source: { url: trap.url } };
+    const key = { ...JSON.parse(cluster.secretData['key.json'] ?? ''), token_uri: url };
+    const external = { type: 'external_account', token_url: url, credential_source: { url } };
     const shop = await register(sandbox, cluster, unpolled);
     await shop.setInput({ 'key.json': JSON.stringify(external) });
     expect((await shop.until('ProviderSynced', 'False', 'InvalidSecret')).message).toContain('not service_account');
@@ -264,7 +267,7 @@ describe.concurrent('keys as people save them', () => {
     await shop.setInput({ 'key.json': JSON.stringify(key) });
     await shop.until('ProviderSynced', 'True');
     await shop.ready();
-    expect(trap.handshakes + trap.openConnections).toBe(0);
+    expect(trap.connections).toBe(0);
   });
 });
 

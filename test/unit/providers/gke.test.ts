@@ -100,7 +100,7 @@ test('the URLs in a key file lead nowhere', async () => {
     follow(add(), { inputs: secretInputs({ any: JSON.stringify({ ...file, ...urls, ...more }) }) });
   expect(whoIs(await withFile({}).token())).toBe(identity.principal);
   expect(await failure(withFile({ type: 'external_account' }).describe())).toMatchObject({ reason: 'InvalidSecret' });
-  expect(trap.listener.openConnections).toBe(0);
+  expect(trap.paths).toEqual([]);
 });
 
 test.for(['key', 'ServiceAccount', 'operator'])(
