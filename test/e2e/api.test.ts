@@ -93,6 +93,8 @@ const WRONG_CLUSTERS: Refusal[] = [
   [kubeconfig, output({ exec: {} }), 'remove it, or use serviceAccount'],
 ];
 
+const tooManyKeys = Object.fromEntries(times(65, (index) => [`k${index}`, '']));
+
 /** Wrong in an ExternalCluster's spec and in a ClusterDiscovery's template alike, on GKE. */
 const WRONG_SETTINGS: [changes: object, mend: string][] = [
   [{ proxyUrl: 'socks5://proxy:1080' }, 'must be an HTTP or HTTPS proxy'],
@@ -105,6 +107,11 @@ const WRONG_SETTINGS: [changes: object, mend: string][] = [
   [{ inheritLabels: ['a*b'] }, 'followed by *'],
   [{ outputs: [{ name: 'a' }, { name: 'a' }] }, 'Duplicate value'],
   [{ outputs: times(17, (index) => ({ name: `o${index}` })) }, 'at most 16 items'],
+  [{ inheritLabels: times(65, (index) => `k${index}`) }, 'at most 64 items'],
+  [output({ labels: tooManyKeys }), 'at most 64 items'],
+  [output({ annotations: tooManyKeys }), 'at most 64 items'],
+  [output({ annotations: { note: 'a'.repeat(4097) } }), '4096'],
+  [output({ serviceAccount: { ...view, namespaces: Object.keys(tooManyKeys) } }), 'at most 64 items'],
   [output({ name: 'Out' }), 'must be lower-case letters'],
   [output({ secretName: '{cluster}' }), '{name}, {namespace}, {cloudName}'],
   [output({ key: 'a/b' }), 'must be letters, digits'],

@@ -103,6 +103,11 @@ describe('an exchange ends', () => {
     await expect(reply).rejects.toThrow('the reply is over the limit of 1 MiB');
   });
 
+  test('at 64 MiB, unless another limit is set', async () => {
+    const { access } = await serve((_, response) => response.end(Buffer.alloc(64 * 2 ** 20 + 1)));
+    await expect(openTransport().transport.send(access, ROOT)).rejects.toThrow('over the limit of 64 MiB');
+  });
+
   test('with an error, not with half a reply, when the socket breaks', async () => {
     const { access } = await serve((request, response) => response.write('half', () => request.socket.destroy()));
     expect(await outcomeOf(access)).toMatchObject({ reason: 'ConnectionFailed' });

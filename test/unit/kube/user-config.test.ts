@@ -109,6 +109,10 @@ describe("kubectl's rules", () => {
   test.each<[string | RegExp, string | undefined, object?]>([
     [/no cluster is configured in .*config: pass --kubeconfig/, undefined],
     [/config: line 1 is not valid YAML/, 'token: hunter2: x'],
+    [/config: it is over the limit of 100 levels/, '['.repeat(101)],
+    [/config: it is over the limit of 10000 aliases/, `[&a x${',*a'.repeat(10_001)}]`],
+    [/config: it is over the limit of 2000000 YAML tokens/, `a: "${'\\n'.repeat(2_000_000)}"`],
+    [/config: it is over the limit of 64 MiB/, '#'.repeat(64 * 2 ** 20 + 1)],
     ['no current-context is set', sample({}, {}, { 'current-context': undefined })],
     [/context "other" is not in .*config/, sample(), { context: 'other' }],
     ['the cluster of context "main" is not in', sample({}, {}, { clusters: [] })],
