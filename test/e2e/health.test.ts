@@ -236,6 +236,25 @@ describe.concurrent('probes', () => {
     expect((await shop.ready()).status.nodes).toBeUndefined();
   });
 
+  test('ask again soon for what a passing failure kept them from learning', async ({ expect }) => {
+    const backend = await rig.standIn();
+    // Whether it is ready and who we are come first.
+    script(backend, 'normal', 'normal', failure, 'normal');
+    const shop = await register(sandbox, rig.kubeconfigFor(backend));
+    await eventually(async () => expect((await shop.ready()).status.nodes?.summary).toBe('3/3'));
+    expect(backend.requestsTo('/version')).toBe(2);
+  });
+
+  test('have the cloud asked at once when a cluster comes back with another CA', async ({ expect }) => {
+    const backend = await rig.standIn();
+    backend.stop();
+    const shop = await register(sandbox, clouds.addCluster('eks', { backend }), { spec: { interval: '1h' } });
+    await shop.notReady('ConnectionFailed');
+    await backend.changeCa();
+    await backend.revive();
+    expect((await shop.ready()).status.cloud.caData).toBe(btoa(backend.ca));
+  });
+
   test('with health disabled the cluster is never contacted, and its output is still renewed', async ({ expect }) => {
     const backend = await rig.standIn();
     const cluster = clouds.addCluster('eks', { backend, tokenLifeSeconds: 10 });

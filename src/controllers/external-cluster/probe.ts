@@ -3,6 +3,7 @@ import { fails, holds, type Verdict } from '../../api/status.ts';
 import { type Access, sameAccess, sameEndpoint } from '../../kube/access.ts';
 import { ApiError, hasStatus, TransportError, type TransportReason } from '../../kube/errors.ts';
 import { countNodes, failedChecks, identify, idOf, versionOf } from '../../kube/questions.ts';
+import { backoffDelay } from '../../runtime/backoff.ts';
 import type { Loop } from '../../runtime/loop.ts';
 import type { Connection } from './connection.ts';
 import { ownAccess, type OwnCredential } from './record.ts';
@@ -13,6 +14,7 @@ const STRIKES = 3;
 const LONGEST_BACKOFF_MS = 60_000;
 const LONGEST_WAIT_WHEN_REFUSED_MS = 10_000;
 const SURVEY_INTERVAL_MS = 5 * 60_000;
+const SURVEY_BACKOFF = { firstMs: 10_000, maxMs: SURVEY_INTERVAL_MS };
 
 const REACHABLE = holds('Reachable', 'the API server answers');
 const AUTHENTICATED = holds('Authenticated', 'the cluster accepts our credential');
@@ -48,6 +50,9 @@ export class Probe {
   /** The access for which the cluster has said who we are, as long as all has gone well since. */
   #identified: Access | undefined;
   #failures = 0;
+  /** Why the last probe failed. It says nothing while `#failures` is 0. */
+  #cause: string | undefined;
+  #failedSurveys = 0;
   #surveyAt = 0;
 
   constructor(tracked: Tracked, connection: Connection, renewal: Renewal, listener: Listener) {
@@ -128,8 +133,9 @@ export class Probe {
     const isNew = !before || !sameEndpoint(before.endpoint, access.endpoint);
     if (isNew) this.#listener.onConnected();
     if (!isNew && clock.monotonic() < this.#surveyAt) return;
-    this.#surveyAt = clock.monotonic() + SURVEY_INTERVAL_MS;
-    await this.#survey(access);
+    this.#failedSurveys = (await this.#survey(access)) ? 0 : this.#failedSurveys + 1;
+    const waitMs = this.#failedSurveys > 0 ? backoffDelay(SURVEY_BACKOFF, this.#failedSurveys) : SURVEY_INTERVAL_MS;
+    this.#surveyAt = clock.monotonic() + waitMs;
   }
 
   #onRefusal({ ifRefused = 'give this identity access to the cluster' }: OwnCredential, intervalMs: number): number {
@@ -145,8 +151,10 @@ export class Probe {
 
   #onFailure(issued: OwnCredential, verdict: Verdict, intervalMs: number): number {
     const wasReachable = this.#tracked.record.reachable?.status === 'True';
-    this.#failures++;
-    if (this.#failures === 1 && (wasReachable || verdict.reason === 'TLSFailed')) this.#listener.onSilence();
+    const isFirst = ++this.#failures === 1;
+    const isNewCause = isFirst || verdict.reason !== this.#cause;
+    this.#cause = verdict.reason;
+    if ((isFirst && wasReachable) || (isNewCause && verdict.reason === 'TLSFailed')) this.#listener.onSilence();
     if (!wasReachable || this.#failures >= STRIKES) this.#tracked.update({ reachable: verdict });
     // Its consumers may reach a cluster that we cannot.
     if (this.#tracked.record.authenticated?.status !== 'False') this.#renewal.publish(issued);
@@ -154,8 +162,8 @@ export class Probe {
     return Math.max(Math.min(backoffMs, LONGEST_BACKOFF_MS), intervalMs);
   }
 
-  /** What is good to know. A failure here leaves what we knew: judging the cluster is the next probe's job. */
-  async #survey(access: Access): Promise<void> {
+  /** Asks what is good to know, and tells whether it was told. Judging the cluster is the next probe's job. */
+  async #survey(access: Access): Promise<boolean> {
     const tracked = this.#tracked;
     const client = this.#connection.using(access);
     try {
@@ -164,8 +172,10 @@ export class Probe {
         tracked.update({ version, facts: { ...tracked.record.facts, id: id ?? tracked.record.facts.id } });
       }
       tracked.update({ nodes: await countNodes(client) });
+      return true;
     } catch (error) {
-      if (!(error instanceof ApiError || error instanceof TransportError)) throw error;
+      if (error instanceof ApiError || error instanceof TransportError) return false;
+      throw error;
     }
   }
 }
