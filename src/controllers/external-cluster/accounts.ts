@@ -16,8 +16,9 @@ const RETIRE_TRIES = 4;
 interface Hooks {
   /** Resolves when the connection is as good as it will get. */
   settled(): Promise<void>;
-  /** `skipped` says what was left behind, if anything. Never rejects. */
-  onRetired(skipped: string | undefined): Promise<void>;
+  /** Tells what was left behind. The finalizer waits for it, as the object is gone afterwards. Never rejects. */
+  onSkipped(message: string): Promise<void>;
+  onRetired(): void;
 }
 
 /** The ServiceAccounts of one cluster's outputs: those that are kept, and those on their way out. */
@@ -83,7 +84,6 @@ export class Accounts {
     const { clock } = context;
     const account = accountOf(context.hubName, cluster, output);
     const token = this.#tokens.get(output);
-    let skipped: string | undefined;
     try {
       if (!cluster.spec.health.enabled) throw new Error('health.enabled is false');
       await withDeadline({ clock, ms: RETIRE_DEADLINE_MS, signal }, async (deadline) => {
@@ -102,9 +102,11 @@ export class Accounts {
       if (signal.aborted) return;
       const mend =
         policy === 'Delete' ? 'delete it and its bindings there, to revoke its token' : 'it keeps our labels';
-      skipped = `ServiceAccount ${keyOf(account)} was left as it is in the cluster (${messageOf(error)}): ${mend}`;
+      await this.#hooks.onSkipped(
+        `ServiceAccount ${keyOf(account)} was left as it is in the cluster (${messageOf(error)}): ${mend}`,
+      );
     }
     this.#retired.set(output, 'ended');
-    await this.#hooks.onRetired(skipped);
+    this.#hooks.onRetired();
   }
 }

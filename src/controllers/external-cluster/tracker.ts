@@ -70,10 +70,8 @@ export class Tracker implements Tracked {
       : undefined;
     this.accounts = new Accounts(this, this.connection, inheritedAccounts, {
       settled: () => this.start(),
-      onRetired: async (skipped) => {
-        if (skipped) await onCleanupSkipped(skipped);
-        onChange('urgent');
-      },
+      onSkipped: onCleanupSkipped,
+      onRetired: () => onChange('urgent'),
     });
   }
 

@@ -2,6 +2,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { cloudProvider } from '../../../providers/cloud/provider.ts';
+import { Accounts } from '../../../src/controllers/external-cluster/accounts.ts';
 import { Poll } from '../../../src/controllers/external-cluster/poll.ts';
 import { Renewal } from '../../../src/controllers/external-cluster/renewal.ts';
 import { Gate } from '../../../src/runtime/gate.ts';
@@ -106,4 +107,24 @@ test('the Lease is renewed before each SDK is loaded, one at a time', async () =
     cloudProvider({ clock, onCloudCall() {}, beforeBlocking }, { name: 'cloud', defaultIntervalMs: 1, load });
   await Promise.all([lazy(), lazy()].map((one) => one.list({}, secretInputs({}), new AbortController().signal)));
   expect(order).toEqual(['renewed', 'load', 'loaded', 'renewed', 'load', 'loaded']);
+});
+
+test('an account that is left behind holds up the finalizer until its Event is out', async () => {
+  const tracked: Json = {
+    context: { clock, hubName: 'hub' },
+    cluster: { metadata: { namespace: 'fleet', name: 'shop' }, spec: { outputs: [], health: { enabled: false } } },
+    signal: new AbortController().signal,
+  };
+  const [event, retired] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+  const accounts = new Accounts(tracked, tracked.connection, [], {
+    settled: async () => {},
+    onSkipped: () => event.promise,
+    onRetired: retired.resolve,
+  });
+  accounts.retire('argo', 'Delete');
+  await setImmediate();
+  expect(accounts.isRetired('argo')).toBe(false);
+  event.resolve();
+  await retired.promise;
+  expect(accounts.isRetired('argo')).toBe(true);
 });
