@@ -32,7 +32,7 @@ export async function signToken(
   const token = PREFIX + Buffer.from(`https://${hostname}/?${buildQueryString(query)}`).toString('base64url');
   // A token that dies with its session counts as that much older, so that it is renewed with as much time to spare.
   const expiresAt = Math.min(signedAt + LIFE_MS, session.expiresAt);
-  return { token, issuedAt: Math.max(expiresAt - LIFE_MS, Math.min(session.issuedAt, signedAt)), expiresAt };
+  return { token, issuedAt: Math.max(expiresAt - LIFE_MS, Math.min(session.issuedAt, now)), expiresAt };
 }
 
 export function isSignedBy(token: string, { keys }: Session): boolean {

@@ -76,6 +76,12 @@ test('a short session is renewed before signing, and a token ends with it', asyn
   expect((await ask.credential()).expiresAt).toBeGreaterThanOrEqual(first.expiresAt! + 250_000);
 });
 
+test('a token is not due before its short session, though it is signed for the whole second', async () => {
+  await pass((1900 - (clock.now() % 1000)) / 1000);
+  expect((await follow(add({ tokenLifeSeconds: 300 })).credential()).issuedAt).toBe(clock.now());
+  await pass(0.1);
+});
+
 test('while STS is down, tokens are still signed and a missing cluster is told', async () => {
   const [user, role] = [add(), add({ externalId: 'shared' })];
   await follow(role).credential();
