@@ -216,8 +216,8 @@ describe('with the operator running', { concurrent: true }, () => {
     const whoami = 'kubectl auth whoami -o jsonpath={.status.userInfo.username}';
     // On a busy machine, so short a token can run out on its way from the plugin to the cluster.
     const works = () => eventually(async () => expect(await terminal.ok(whoami)).toBe(cloud.identity.username));
-    const printed = await terminal.ok('mooring kubeconfig shop | tee shop.yaml');
-    await terminal.ok('mooring kubeconfig shop --merge --use');
+    const printed = await eventually(() => terminal.ok('mooring kubeconfig shop | tee shop.yaml'));
+    await eventually(() => terminal.ok('mooring kubeconfig shop --merge --use'));
     await works();
 
     const after = await readFile(terminal.kubeconfig, 'utf8');
@@ -319,6 +319,7 @@ test('once the operator is stopped, status and check say so, and release lets go
   await hub.delete('ExternalCluster', `${namespace}/spare`);
 
   await leader.stop();
+  await eventually(async () => (await terminal.run('mooring check')).stderr.includes('nobody holds Lease'));
   await hub.apply({
     apiVersion: 'mooring.dev/v1alpha1',
     kind: 'ClusterDiscovery',

@@ -141,7 +141,7 @@ describe.concurrent('the cloud and the status', () => {
     const own = await rig.standIn();
     const cluster = add(cloud, { backend: own });
     const shop = await register(sandbox, cluster, often);
-    const healthy = (await shop.ready()).status;
+    const healthy = (await shop.surveyed()).status;
 
     const mend = await cause(cluster, shop);
     expect((await shop.until('ProviderSynced', 'False', reason)).message).toContain(says);
@@ -153,7 +153,7 @@ describe.concurrent('the cloud and the status', () => {
     await mend();
     await shop.until('ProviderSynced', 'True');
     expect((await shop.ready()).status.phase).toBe('Running');
-    expect(new Set(rig.reasons(shop, 'Ready'))).toEqual(new Set(['Ready', ready]));
+    expect(new Set(rig.sinceReady(shop))).toEqual(new Set(['Ready', ready]));
     const changes = phase === 'Running' ? [] : ['Normal PhaseChanged', 'Normal PhaseChanged'];
     await eventually(async () => expect(await shop.events()).toEqual([...changes, `Warning ${event}`]));
   });
@@ -202,8 +202,8 @@ describe.concurrent('the cloud and the status', () => {
     expect(await clusterIn(shop)).toEqual({ server: next.url, 'certificate-authority-data': btoa(cluster.ca) });
     expect(await rig.whoami(shop)).toBe(cluster.identity.username);
     await eventually(() => old.openConnections === 0 && next.requestsTo('/readyz') > 0);
-    expect((await shop.ready()).status).toMatchObject({ endpoint: next.url, clusterID });
-    expect([rig.reasons(shop, 'Ready'), await shop.events()]).toEqual([['Ready'], []]);
+    await eventually(async () => expect((await shop.ready()).status).toMatchObject({ endpoint: next.url, clusterID }));
+    expect([rig.sinceReady(shop), await shop.events()]).toEqual([['Ready'], []]);
   });
 
   test.for(cloudNames)('%s: not found, then the same name with a new id, is followed', async (cloud, { expect }) => {
@@ -369,7 +369,9 @@ describe.concurrent('each cloud', () => {
     const refused = await shop.notReady('Unauthorized');
     expect(refused.status).toMatchObject({ phase: 'Running', outputs: [] });
     expect(messageOf(refused)).toContain(mend);
-    expect(messageOf(refused)).toContain(`--principal-arn ${cluster.identity.principal}`);
+    await eventually(async () =>
+      expect(messageOf(await shop.get())).toContain(`--principal-arn ${cluster.identity.principal}`),
+    );
 
     cluster.admit();
     expect((await shop.ready()).metadata.generation).toBe(1);

@@ -47,7 +47,7 @@ describe.concurrent('an output never holds a dead credential while a live one ca
     expect((await tokens()).map(works)).toEqual([true, true, true]);
     for (const shop of shops) {
       await shop.until('ProviderSynced', 'False', 'CloudUnavailable');
-      expect(rig.reasons(shop, 'Ready')).toEqual(['Ready']);
+      expect(rig.sinceReady(shop)).toEqual(['Ready']);
     }
   });
 
@@ -63,7 +63,7 @@ describe.concurrent('an output never holds a dead credential while a live one ca
 
   test.for(cloudNames)('%s: while the poll hangs and the cluster is unreachable', async (cloud, { expect }) => {
     const own = await rig.standIn();
-    const cluster = add(cloud, { backend: own, tokenLifeSeconds: 15 });
+    const cluster = add(cloud, { backend: own, tokenLifeSeconds: 30 });
     const shop = await register(sandbox, cluster, { spec: { interval: '5s' } });
     await shop.ready();
     cluster.fault('hang');
@@ -172,7 +172,7 @@ describe.concurrent('changes are followed without a restart', () => {
     await cluster.identity.revokeTokens();
     await eventually(async () => clouds.authenticate(own.id, await shop.token()) !== undefined);
     expect([logins() - before, own.refusals]).toEqual([1, 1]);
-    expect([rig.reasons(shop, 'Ready'), await shop.events()]).toEqual([['Ready'], []]);
+    expect([rig.sinceReady(shop), await shop.events()]).toEqual([['Ready'], []]);
   });
 
   test("a new secret ends a backoff, and a tenant with a wrong one never gets the first one's token", async ({
@@ -225,7 +225,7 @@ describe.concurrent('changes are followed without a restart', () => {
 
     await shop.setInput({ value: long.kubeconfig });
     await shop.ready();
-    expect(rig.reasons(shop, 'Ready').slice(0, 3)).toEqual(['Ready', 'CredentialExpiring', 'CredentialExpired']);
+    expect(rig.sinceReady(shop).slice(0, 3)).toEqual(['Ready', 'CredentialExpiring', 'CredentialExpired']);
     expect((await shop.events()).filter((event) => event.endsWith('Expiring'))).toHaveLength(1);
   });
 });

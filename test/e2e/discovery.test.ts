@@ -53,9 +53,9 @@ test.concurrent('a quiet discovery, a lasting error and a restart write nothing'
     expect([labels.shard, labels.other]).toEqual(['c', undefined]);
     if (isFailing) {
       shop.identity.fault({ status: 503 }, { kind: 'list' });
-      shop.remove();
       await prod.hurry();
       await eventually(async () => expect(await prod.events('ReconcilingError')).toHaveLength(1));
+      shop.remove();
     }
     const writes = ['patch clusterdiscoveries', 'create externalclusters', 'update clusterdiscoveries'];
     return { shop, prod, isFailing, writes: isFailing ? [...writes, 'update clusterdiscoveries'] : writes };
@@ -361,6 +361,8 @@ describe.concurrent('nothing is pruned', () => {
 
     // The oldest fault wins, so each takes over without a moment of health.
     const undos = faults.map(([fault]) => (kind === 'list' ? identity : gone).fault(fault, { kind }));
+    // A listing that began before the fault would prune, and rightly.
+    if (kind === 'list') await prod.hurry().then(() => prod.until('CloudUnavailable'));
     gone.remove();
     for (const [index, [, reason]] of faults.entries()) {
       await prod.hurry();

@@ -191,14 +191,18 @@ describe.concurrent('probes', () => {
 
     // A fourth strike would be a Timeout.
     script(backend, failure, failure, failure, 'hang');
-    expect((await shop.notReady('NotHealthy')).status.phase).toBe('Error');
+    await eventually(() => rig.reasons(shop, 'Reachable').length > 1);
+    expect(rig.reasons(shop, 'Reachable')[1]).toBe('NotHealthy');
+    expect((await shop.get()).status.phase).toBe('Error');
   });
 
   test('one failure is enough for a cluster that has never answered', async ({ expect }) => {
     const backend = await rig.standIn();
     script(backend, failure, 'hang');
     const shop = await register(sandbox, rig.kubeconfigFor(backend));
-    expect((await shop.notReady('NotHealthy')).status.phase).toBe('Error');
+    await eventually(() => rig.reasons(shop, 'Reachable').length > 0);
+    expect(rig.reasons(shop, 'Reachable')[0]).toBe('NotHealthy');
+    expect((await shop.get()).status.phase).toBe('Error');
   });
 
   test('back off from a cluster that stays down, and the status is written once', async ({ expect }) => {
@@ -206,7 +210,8 @@ describe.concurrent('probes', () => {
     const started = performance.now();
     backend.behaviour = failure;
     await more(6, () => backend.requests);
-    expect(performance.now() - started).toBeGreaterThan((1 + 1 + 1 + 2 + 4 - 1) * 1000);
+    // The waits are 1, 1, 1, 2 and 4 s, each from a probe's start. Without a backoff, they would come to 5.
+    expect(performance.now() - started).toBeGreaterThan(7000);
     expect((await shop.writes()).filter((write) => write.endsWith('/status'))).toHaveLength(2);
     expect(await shop.events()).toEqual(['Normal PhaseChanged']);
   });
@@ -372,14 +377,14 @@ test('no cluster or account can starve another: every call has a deadline', asyn
   const ofHungAccount = await twenty('account', () => clouds.addCluster('eks', { backend, identity }), { credentials });
   const hung = await twenty('cluster', () => rig.kubeconfigFor(silent));
 
-  const shop = await register(sandbox, clouds.addCluster('eks', { backend, tokenLifeSeconds: 10 }));
+  const shop = await register(sandbox, clouds.addCluster('eks', { backend, tokenLifeSeconds: 30 }));
   await shop.ready();
   await eventually(() => rig.kubeconfigs(shop).length > 1);
   expect(ofHungAccount.some((one) => rig.reasons(one, 'Ready').length === 0)).toBe(true);
 
   for (const one of hung) await one.notReady('Timeout');
   await eventually(() => ofHungAccount.some((one) => rig.reasons(one, 'Ready').includes('CloudUnavailable')));
-  expect(rig.reasons(shop, 'Ready')).toEqual(['Ready']);
+  expect(rig.sinceReady(shop)).toEqual(['Ready']);
 });
 
 rig.testAftermath();

@@ -138,9 +138,15 @@ describe.concurrent('leader election', () => {
       interval: 500,
     });
     expect([await leader.exited, leader.stderr]).toEqual([1, LOST]);
-    expect(logged(leader, 'cannot use the Lease').error).toContain("add that verb to the operator's RBAC");
+    const failures = leader.logs().lines.filter(({ msg }) => msg === 'cannot use the Lease');
+    expect(failures.map(({ error }) => error)).toContainEqual(
+      expect.stringContaining("add that verb to the operator's RBAC"),
+    );
 
-    const refused = (await leader.writes()).find(({ code }) => code === 403);
+    const writes = await leader.writes();
+    // A new binding takes a moment to count, so an earlier refusal is not the one meant.
+    const lastRenewal = writes.findLastIndex(({ resource, code }) => resource === 'leases' && code === 200);
+    const refused = writes.slice(lastRenewal).find(({ code }) => code === 403);
     const last = (await leader.work()).at(-1);
     const [takeOver] = await standby.writes();
     expect(Number(last?.time)).toBeGreaterThan(Number(refused?.time));

@@ -85,7 +85,7 @@ describe.concurrent('serviceAccountRef', () => {
     const shop = await registerKeyless(cluster, serviceAccount);
     expect((await shop.ready()).status.identity).toBe(usernameOf(cluster.identity));
     await eventually(() => rig.kubeconfigs(shop).length > 1);
-    expect(await rig.whoami(shop)).toBe(usernameOf(cluster.identity));
+    await eventually(async () => expect(await rig.whoami(shop)).toBe(usernameOf(cluster.identity)));
 
     await setConsent(shop, false);
     await shop.until('ProviderSynced', 'False', 'NotPermitted');

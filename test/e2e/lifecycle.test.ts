@@ -48,11 +48,13 @@ describe.concurrent('from apply to delete', () => {
     expect(status.conditions.map(({ type, status: value }: Record<string, string>) => `${type}=${value}`)).toEqual(
       ['Ready', 'ProviderSynced', 'Reachable', 'Authenticated', 'OutputsReady'].map((type) => `${type}=True`),
     );
-    expect(await whoami(shop)).toBe(username);
+    // On a busy machine, so short a token can run out on its way to the cluster.
+    const works = () => eventually(async () => expect(await whoami(shop)).toBe(username));
+    await works();
 
     const [first, { metadata }] = [await shop.token(), await shop.secret()];
     await eventually(async () => (await shop.token()) !== first);
-    expect(await whoami(shop)).toBe(username);
+    await works();
     expect((await shop.secret()).metadata.uid).toBe(metadata.uid);
 
     cluster.remove();

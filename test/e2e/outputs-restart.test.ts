@@ -115,7 +115,7 @@ describe.concurrent('outputs across restarts', () => {
         { name: 'c', labels: { bad: '-' } },
       ]),
     };
-    for (const each of healthy) await each.ready();
+    for (const each of healthy) await each.surveyed();
     for (const [reason, each] of Object.entries(failing)) await (await each).notReady(reason);
     await first.stop();
 

@@ -198,8 +198,10 @@ describe.concurrent('OutputsReady', () => {
     const shop = await register(sandbox, cluster);
     await shop.ready();
     const mend = cluster.identity.fault({ status: 500 }, { kind: 'login' });
-    const { message } = await shop.until('OutputsReady', 'False', 'CredentialExpired');
-    expect(message).toContain((await shop.secret()).metadata.annotations[EXPIRES_AT]);
+    await eventually(async () => {
+      const { message } = await shop.until('OutputsReady', 'False', 'CredentialExpired');
+      expect(message).toContain((await shop.secret()).metadata.annotations[EXPIRES_AT]);
+    });
     cluster.identity.tokenLifeSeconds = 3600;
     mend();
     await shop.ready();

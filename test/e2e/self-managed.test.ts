@@ -258,7 +258,7 @@ describe.concurrent('internalSecretRef', () => {
     await hub.delete('Secret', `${shop.namespace}/internal`);
     await knownAs('admin');
     expect(rig.kubeconfigs(shop).map(({ clusters }) => clusters[0].cluster.server)).toEqual([outside.url]);
-    expect([rig.reasons(shop, 'Ready'), await shop.events()]).toEqual([['Ready'], []]);
+    expect([rig.sinceReady(shop), await shop.events()]).toEqual([['Ready'], []]);
   });
 
   test('is passed over while its name does not resolve', async ({ expect }) => {

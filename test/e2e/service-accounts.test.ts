@@ -239,9 +239,13 @@ describe.concurrent('with and without a serviceAccount', () => {
     }
     const outputs = ['a', 'b', 'c'].map((name) => ({ name, serviceAccount: VIEW }));
     const shop = await register(sandbox, gke(), { namespace, spec: { outputs } });
-    const { message } = await shop.until('OutputsReady', 'False', 'ServiceAccountConflict');
-    expect(message).toMatch(/^output a: .* ServiceAccount .* not ours.*; output b: .* ClusterRoleBinding .* not ours/);
-    expect((await shop.get()).status.outputs).toMatchObject([{ name: 'c' }]);
+    await eventually(async () => {
+      const { message } = await shop.until('OutputsReady', 'False', 'ServiceAccountConflict');
+      expect(message).toMatch(
+        /^output a: .* ServiceAccount .* not ours.*; output b: .* ClusterRoleBinding .* not ours/,
+      );
+      expect((await shop.get()).status.outputs).toMatchObject([{ name: 'c' }]);
+    });
 
     await shop.delete();
     for (const object of theirs) {

@@ -182,6 +182,9 @@ export class ApiServer extends AdminClient {
     return [
       `--etcd-servers=${etcd.url}`,
       `--etcd-prefix=/${this.id}`,
+      // On a busy machine, etcd misses the default of 2 s, and the server would call itself unready.
+      '--etcd-readycheck-timeout=30s',
+      '--etcd-healthcheck-timeout=30s',
       '--bind-address=127.0.0.1',
       `--secure-port=${this.port}`,
       '--advertise-address=127.0.0.1',

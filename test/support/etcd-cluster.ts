@@ -61,6 +61,8 @@ export async function startEtcdCluster(sandbox: Sandbox, options: EtcdClusterOpt
     '--enable-grpc-gateway=false',
     `--quota-backend-bytes=${QUOTA_BYTES}`,
     '--unsafe-no-fsync',
+    // On a busy machine, the default of 1 s brings elections that no test asked for.
+    '--election-timeout=3000',
     '--logger=zap',
     '--log-level=error',
   ];

@@ -53,6 +53,14 @@ export class Registration {
     return this.#until('Ready', 'True');
   }
 
+  /** Waits until it is Ready and its nodes are counted, which may take a second try. Gives the object. */
+  surveyed(): Promise<Json> {
+    return eventually(async () => {
+      const object = await this.ready();
+      return object.status.nodes !== undefined && object;
+    });
+  }
+
   /** Waits until it is not Ready for this reason, and gives the object. */
   notReady(reason: string): Promise<Json> {
     return this.#until('Ready', 'False', reason);

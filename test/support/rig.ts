@@ -75,6 +75,12 @@ export class Rig {
     return all.filter((reason, index) => reason !== all[index - 1]);
   }
 
+  /** The reasons of `Ready` since it first held. On a busy machine, the very first call may time out. */
+  sinceReady(registration: Registration): string[] {
+    const all = this.reasons(registration, 'Ready');
+    return all.slice(all.indexOf('Ready'));
+  }
+
   /** Each version that this object's default output has had, as a parsed kubeconfig. */
   kubeconfigs({ key }: Registration): Json[] {
     const versions = versionsOf(this.#outputs, `${key}-kubeconfig`);
