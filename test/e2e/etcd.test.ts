@@ -2,6 +2,7 @@
 import 'reflect-metadata';
 import { BasicConstraintsExtension, X509CertificateGenerator } from '@peculiar/x509';
 import { KeyObject, webcrypto, X509Certificate } from 'node:crypto';
+import { createSecureServer } from 'node:http2';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { readEtcdIdentity } from '../../src/connections/etcd-identity.ts';
 import { readEtcd } from '../../src/connections/etcd.ts';
@@ -10,6 +11,7 @@ import { KubeClient } from '../../src/kube/client.ts';
 import { Transport } from '../../src/kube/transport.ts';
 import { loadUserConfig } from '../../src/kube/user-config.ts';
 import { systemClock } from '../../src/runtime/clock.ts';
+import { Listener } from '../sandbox/clouds/wire.ts';
 import { type ApiServer, eventually, type Sandbox, startSandbox } from '../sandbox/index.ts';
 import { Authority } from '../sandbox/pki.ts';
 import { Relay } from '../sandbox/relay.ts';
@@ -284,6 +286,22 @@ describe('etcd', () => {
     await eventually(() => etcd.kubelet.tunnels() === 0);
     await etcd.workload.delete('Pod', 'kube-system/etcd-a', { gracePeriodSeconds: 0 });
     await relay.stop();
+  });
+
+  test('refuses a reply past 1 MiB without waiting for its end, and asks the next pod', async ({ onTestFinished }) => {
+    const server = createSecureServer(await etcd.authority.issueServer(['localhost']), (_, response) =>
+      response.write(Buffer.alloc(2 ** 20 + 1)),
+    );
+    const listener = await new Listener(server).listen();
+    const pod = { namespace: 'kube-system', name: 'etcd-b', labels: { component: 'etcd' } };
+    await etcd.kubelet.addPod({ ...pod, ports: { 2379: listener.port } });
+    onTestFinished(async () => {
+      listener.close();
+      await etcd.workload.delete('Pod', 'kube-system/etcd-b', { gracePeriodSeconds: 0 });
+    });
+    const { unreachable } = await connections.etcd(await register());
+    const problem = 'the reply to Maintenance/Status is over the limit of 1 MiB';
+    expect(unreachable[0]).toEqual({ pod: 'etcd-b', problem });
   });
 
   test('the documented example runs from the installed package', async () => {

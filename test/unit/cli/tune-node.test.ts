@@ -9,12 +9,19 @@ import { Authority } from '../../sandbox/pki.ts';
 const authority = await Authority.create('groups');
 const keys = await authority.issueServer(['127.0.0.1']);
 
+/** What a process prints that is tuned first. */
+async function printedBy(script: string, env: NodeJS.ProcessEnv): Promise<string[]> {
+  const tune = `import { tuneNode } from ${JSON.stringify(repoPath('src/cli/tune-node.ts'))}; tuneNode();`;
+  const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', tune + script], {
+    env,
+  });
+  return stdout.trim().split('\n');
+}
+
 /** Prints the group that each server agrees on. */
 const client = `
   import { once } from 'node:events';
   import tls from 'node:tls';
-  import { tuneNode } from ${JSON.stringify(repoPath('src/cli/tune-node.ts'))};
-  tuneNode();
   for (const port of process.env.PORTS.split(',')) {
     const socket = tls.connect({ host: '127.0.0.1', port: Number(port), ca: process.env.CA });
     await once(socket, 'secureConnect');
@@ -36,6 +43,14 @@ test('a tuned process prefers a post-quantum key exchange, then X25519, and can 
   );
   onTestFinished(() => listeners.forEach((listener) => listener.close()));
   const env = { ...process.env, PORTS: listeners.map(({ port }) => port).join(), CA: authority.cert };
-  const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', client], { env });
-  expect(stdout.trim().split('\n')).toEqual(Object.values(agreed));
+  expect(await printedBy(client, env)).toEqual(Object.values(agreed));
+});
+
+test.for([
+  [{}, '64 --max-semi-space-size=4'],
+  [{ UV_THREADPOOL_SIZE: '128' }, '128 --max-semi-space-size=4'],
+  [{ NODE_OPTIONS: '--max_semi_space_size=16' }, '64'],
+] as const)('with %j, the thread pool and our flags are %s', async ([env, expected]) => {
+  const script = `console.log(process.env.UV_THREADPOOL_SIZE, ...process.execArgv.filter((flag) => flag.startsWith('--max')))`;
+  expect(await printedBy(script, env)).toEqual([expected]);
 });
