@@ -10,6 +10,9 @@ const common = {
   fsModuleCachePath: '.sandbox/vitest-cache',
 };
 
+/** Files that share a worker process load the npm packages only once. */
+const sharedProcess = { isolate: false, setupFiles: [...common.setupFiles, 'test/sandbox/reset-worker.ts'] };
+
 const unit = { ...common, testTimeout: 30_000, hookTimeout: 30_000, maxWorkers: 2 };
 
 /** Unit tests that inspect the whole process, such as its heap. */
@@ -32,17 +35,10 @@ export default defineConfig({
   test: {
     projects: [
       {
-        test: {
-          ...unit,
-          name: 'unit',
-          include: ['test/unit/**/*.test.ts'],
-          exclude: needOwnProcess,
-          isolate: false,
-          setupFiles: [...common.setupFiles, 'test/sandbox/reset-worker.ts'],
-        },
+        test: { ...unit, ...sharedProcess, name: 'unit', include: ['test/unit/**/*.test.ts'], exclude: needOwnProcess },
       },
       { test: { ...unit, name: 'unit-isolated', include: needOwnProcess } },
-      { test: { ...withSandbox, name: 'e2e', include: ['test/e2e/**/*.test.ts'] } },
+      { test: { ...withSandbox, ...sharedProcess, name: 'e2e', include: ['test/e2e/**/*.test.ts'] } },
       { test: { ...withSandbox, name: 'endurance', include: ['test/endurance/**/*.test.ts'] } },
       { test: { ...withSandbox, name: 'interop', include: ['test/interop/**/*.test.ts'] } },
       {

@@ -1,5 +1,5 @@
-// Runs before every unit test file. Those files share a worker process, so the npm packages are loaded only once.
-// Each file still gets its own environment variables, and its own instance of every module of this repository.
+// Runs before every test file that shares its worker process with other files.
+// Each file gets its own environment variables, and its own instance of every module of this repository.
 import { afterAll, vi } from 'vitest';
 
 const original = { ...process.env };
