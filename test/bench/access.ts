@@ -85,6 +85,7 @@ async function measure(sandbox: Sandbox, standIns: StandIns, options: Options, l
     ['Hub writes an output', (five.writes / outputs).toFixed(2)],
     ['Heap in use an output', kibAnOutput('heap')],
     ['Growth of the peak memory an output', kibAnOutput('peak')],
+    ['Peak memory with the five', `${granted.peak.toFixed(0)} MiB`],
     ['Quiet time observed', `${quietSeconds} s`],
     ['Requests to the busiest cluster in that time', String(Math.max(...quiet.requests))],
     ['Hub writes in that time', String(quiet.writes)],
