@@ -70,7 +70,7 @@ podAnnotations: {}
 resources:
   requests:
     cpu: 250m
-    memory: 512Mi
+    memory: 640Mi
   limits:
     memory: 1Gi
 

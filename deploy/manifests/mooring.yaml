@@ -244,7 +244,7 @@ spec:
               memory: 1Gi
             requests:
               cpu: 250m
-              memory: 512Mi
+              memory: 640Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
